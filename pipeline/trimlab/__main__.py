@@ -1,0 +1,3 @@
+from trimlab.cli.main import main
+
+main()

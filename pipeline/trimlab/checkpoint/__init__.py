@@ -1,0 +1,1 @@
+"""Weights on disk: our own format, the packed format, and users' checkpoints."""

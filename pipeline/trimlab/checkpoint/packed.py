@@ -1,0 +1,110 @@
+"""The packed format of Deep Compression (Han et al. 2016). docs/formats.md gives the layout."""
+
+import json
+import math
+import struct
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from trimlab.checkpoint import weights
+from trimlab.checkpoint.weights import Factory
+from trimlab.errors import TrimlabError, gist
+from trimlab.networks.network import Network
+from trimlab.records import FORMAT, require_format
+
+MAGIC = b"TRIMLAB\0"
+# A file may claim no more than these; the reader allocates nothing beyond them.
+MOST_VALUES = 2**29
+MOST_HEADER_BYTES = 2**24
+_PREFIX = struct.Struct("<8sIII")  # magic, format, header bytes, CRC-32 of all that follows
+_SKIP = 255  # a gap that only moves on, for runs of zeros too long for one byte
+
+
+def pack(network: Network) -> bytes:
+    entries, streams = [], []
+    for name, tensor in weights.tensors_of(network).items():
+        array = tensor.numpy()
+        coded = [_compress(stream) for stream in _streams(array)]
+        entries.append([name, array.dtype.name, array.shape, [len(stream) for stream in coded]])
+        streams += coded
+    header = zlib.compress(
+        json.dumps({**weights.describe(network), "tensors": entries}).encode(), 9
+    )
+    rest = b"".join([header, *streams])
+    return _PREFIX.pack(MAGIC, FORMAT, len(header), zlib.crc32(rest)) + rest
+
+
+def load(path: Path, factory: Factory | None = None) -> Network:
+    try:
+        return weights.rebuild(*unpack(path.read_bytes(), path), factory)
+    except (
+        OSError,
+        ValueError,
+        KeyError,
+        TypeError,
+        IndexError,
+        struct.error,
+        zlib.error,
+    ) as error:
+        raise TrimlabError(f"{path} is not a whole packed model: {gist(error)}.") from None
+
+
+def unpack(content: bytes, path: Path) -> tuple[dict[str, Any], weights.Tensors]:
+    magic, version, header_bytes, checksum = _PREFIX.unpack_from(content)
+    if magic != MAGIC:
+        raise ValueError("it does not begin as one")
+    require_format(version, path)
+    if zlib.crc32(content[_PREFIX.size :]) != checksum:
+        raise ValueError("its checksum is wrong, so it was cut short or changed")
+    at = _PREFIX.size + header_bytes
+    header = json.loads(
+        zlib.decompressobj().decompress(content[_PREFIX.size : at], MOST_HEADER_BYTES)
+    )
+    shapes = [entry[2] for entry in header["tensors"]]
+    if any(side < 0 for s in shapes for side in s) or sum(map(math.prod, shapes)) > MOST_VALUES:
+        raise ValueError(f"it claims more than {MOST_VALUES:,} weights")
+    tensors = {}
+    for name, dtype, shape, lengths in header["tensors"]:
+        count, streams = math.prod(shape), []
+        for length in lengths[:3]:
+            inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+            streams.append(inflater.decompress(content[at : at + length], 8 * count + 1))
+            at += length
+        tensors[name] = torch.from_numpy(_array(streams, np.dtype(dtype), count).reshape(shape))
+    return header, tensors
+
+
+def _streams(array: np.ndarray) -> list[bytes]:
+    """A codebook, its indices and the gaps between them; or the bytes, if values are not shared."""
+    flat = array.ravel()
+    (places,) = np.nonzero(flat)
+    codebook, codes = np.unique(flat[places], return_inverse=True)
+    if array.ndim < 2 or len(codebook) > 256:
+        # Byte planes: the exponents of neighbouring floats are alike, and code well together.
+        return [flat.view(np.uint8).reshape(-1, array.itemsize).T.tobytes()]
+    skips, remainders = np.divmod(np.diff(places, prepend=-1) - 1, _SKIP)
+    gaps = np.full(len(places) + skips.sum(), _SKIP, np.uint8)
+    gaps[np.cumsum(skips + 1) - 1] = remainders
+    return [codebook.tobytes(), codes.astype(np.uint8).tobytes(), gaps.tobytes()]
+
+
+def _array(streams: list[bytes], dtype: np.dtype, count: int) -> np.ndarray:
+    if len(streams) == 1:
+        planes = np.frombuffer(streams[0], np.uint8).reshape(dtype.itemsize, count)
+        return planes.T.flatten().view(dtype)
+    codebook = np.frombuffer(streams[0], dtype)
+    codes, gaps = (np.frombuffer(stream, np.uint8) for stream in streams[1:])
+    places = np.cumsum(np.where(gaps == _SKIP, _SKIP, gaps.astype(np.int64) + 1)) - 1
+    flat = np.zeros(count, dtype)
+    flat[places[gaps != _SKIP]] = codebook[codes]
+    return flat
+
+
+def _compress(stream: bytes) -> bytes:
+    # Huffman coding alone: these streams have no repeats for LZ77 to find.
+    coder = zlib.compressobj(9, wbits=-zlib.MAX_WBITS, memLevel=9, strategy=zlib.Z_HUFFMAN_ONLY)
+    return coder.compress(stream) + coder.flush()

@@ -1,0 +1,113 @@
+"""Pictures from torch Datasets of (image, label) pairs."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils.data import ConcatDataset, Dataset, Subset
+
+from trimlab.data.images import as_seen
+from trimlab.data.pictures import SPLIT_NAMES, Listing, Pictures
+from trimlab.errors import TrimlabError, suggest
+
+# Room for rounding after normalisation is undone.
+_SLACK = 0.02
+
+
+class DatasetPictures(Pictures):
+    parallel = False
+
+    def __init__(self, items: ConcatDataset, mean: Sequence[float], std: Sequence[float]) -> None:
+        self.items = items
+        self.mean, self.std = (torch.tensor(values).view(-1, 1, 1) for values in (mean, std))
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @cached_property
+    def signature(self) -> str:
+        return uuid.uuid4().hex  # a Dataset cannot say whether it changed
+
+    def item(self, index: int) -> Any:
+        # Seeded, so that a random transform gives the same picture in every run.
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(index)
+            return self.items[index]
+
+    def open(self, index: int) -> Image.Image:
+        image = self.item(index)[0]
+        if isinstance(image, Image.Image):
+            return as_seen(image)
+        pixels = torch.as_tensor(image)
+        if pixels.ndim == 2:
+            pixels = pixels[None]
+        elif pixels.ndim == 3 and len(pixels) not in (1, 3):
+            pixels = pixels.permute(2, 0, 1)
+        if pixels.ndim != 3 or len(pixels) not in (1, 3):
+            raise TrimlabError(f"Images need 1 or 3 channels; one has shape {tuple(image.shape)}.")
+        if pixels.dtype != torch.uint8:
+            pixels = self._bytes(pixels)
+        return Image.fromarray(pixels.permute(1, 2, 0).squeeze(2).numpy())
+
+    def _bytes(self, values: torch.Tensor) -> torch.Tensor:
+        values = values * self.std + self.mean
+        if not (values.min() >= -_SLACK and values.max() <= 1 + _SLACK):
+            raise TrimlabError(
+                "The Dataset's images are not in [0, 1]. If its transform normalises them, "
+                "pass the same mean= and std=; otherwise scale them to [0, 1]."
+            )
+        return values.mul(255).round().clamp(0, 255).byte()
+
+
+def read_datasets(
+    sets: Mapping[str, Dataset],
+    classes: Sequence[str] | None,
+    mean: Sequence[float] | None,
+    std: Sequence[float] | None,
+) -> Listing:
+    """`sets` maps split names, or "" for unsplit images, to Datasets."""
+    for name in sets:
+        if name and name.lower() not in SPLIT_NAMES:
+            raise TrimlabError(f"{name!r} is not a split. {suggest(name, SPLIT_NAMES)}")
+    items: ConcatDataset = ConcatDataset(sets.values())
+    first = items[0][0]
+    # A Dataset may give plain [0, 1] images to a model that wants them normalised.
+    plain = isinstance(first, Image.Image) or not (mean or std) or _in_unit_range(items)
+    pictures = DatasetPictures(items, *([[0], [1]] if plain else [mean or [0], std or [1]]))
+    own = [_class_names(dataset) for dataset in sets.values()]
+    sizes = np.diff([0, *items.cumulative_sizes])
+    labels, splits = [], []
+    for name, names, size in zip(sets, own, sizes, strict=True):
+        for _ in range(size):
+            labels.append(_label(pictures.item(len(labels))[1], names, classes))
+        splits += [SPLIT_NAMES.get(name.lower(), "")] * size
+    order = max(own, key=len)
+    if not order and not classes and all(label.isdecimal() for label in labels):
+        order = [str(index) for index in range(max(map(int, labels)) + 1)]
+    return Listing("dataset", pictures, labels, splits, order)
+
+
+def _in_unit_range(items: ConcatDataset) -> bool:
+    spread = np.linspace(0, len(items) - 1, 64, dtype=int)
+    images = (torch.as_tensor(items[int(index)][0]) for index in spread)
+    return all(image.min() >= 0 and image.max() <= 1 for image in images)
+
+
+def _class_names(dataset: Dataset) -> list[str]:
+    while isinstance(dataset, Subset):
+        dataset = dataset.dataset
+    return [str(name) for name in getattr(dataset, "classes", ())]
+
+
+def _label(target: Any, own: Sequence[str], given: Sequence[str] | None) -> str:
+    # Each Dataset's own names come first: ImageFolder numbers the classes of each split anew.
+    names = own or given
+    if isinstance(target, str) or not names:
+        return target if isinstance(target, str) else str(int(target))
+    if not 0 <= int(target) < len(names):
+        raise TrimlabError(f"The Dataset has label {int(target)}, but only {len(names)} classes.")
+    return names[int(target)]

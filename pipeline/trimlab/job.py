@@ -1,0 +1,160 @@
+"""One stage with one set of settings: what it needs, whether that can work, and making it."""
+
+import re
+from dataclasses import asdict
+from pathlib import Path
+
+from trimlab import plan
+from trimlab.console import say, show_table, warn
+from trimlab.data.cache import ImageCache
+from trimlab.data.dataset import Data, DataSettings, list_images, prepare
+from trimlab.data.pictures import Listing
+from trimlab.errors import TrimlabError, UnsupportedError
+from trimlab.files import digest
+from trimlab.maker import Maker
+from trimlab.plan import Node
+from trimlab.records import Study
+from trimlab.settings import Settings
+from trimlab.steps.origin import Baseline
+from trimlab.store import Member, Store
+from trimlab.training.device import choose_device
+from trimlab.training.schedule import Situation
+
+#: Raise it when the training loop or the export changes what the same settings give.
+ENGINE_VERSION = 1
+
+
+class Job:
+    def __init__(
+        self, settings: Settings, chains: list[plan.Chain], baseline: Baseline, data: Data
+    ):
+        self.settings, self.chains, self.data = settings, chains, data
+        self.store = Store(settings.paths.artifacts.expanduser())
+        preprocess = data.preprocess
+        self.situation = Situation(
+            size=preprocess.crop,
+            small=preprocess.small,
+            colour=data.cache.survey.channels == 3,
+            images=len(data.train),
+            transfer=baseline.pretrained or baseline.trained,
+            # A network that was trained on photographs almost surely began pretrained.
+            pretrained=baseline.pretrained
+            or (baseline.trained and not preprocess.small and baseline.settings.pretrained is None),
+        )
+        schedule = settings.train.suited(self.situation)
+        training = {} if baseline.trained else asdict(schedule)
+        identity = digest(
+            ENGINE_VERSION, data.fingerprint, baseline.identity(len(data.classes)), training
+        )
+        title = "-".join(_slug(part) for part in (data.name, baseline.name or baseline.family))
+        self.study = Study(identity, f"{title}-{identity[:6]}", data.summary(), list(data.classes))
+        described = {"step": "baseline", "model": baseline.describe(), **training}
+        self.root = Node(
+            digest(identity, settings.seed), ("baseline",), settings.seed, (described,)
+        )
+        self.maker = Maker(data, baseline, schedule, self.store, choose_device(settings.device))
+        self.nodes: list[Node] = []
+        self.skipped: dict[str, str] = {}
+        self.failed: dict[str, str] = {}
+
+    def check(self) -> None:
+        """Work out the models, and refuse what cannot work, with no training."""
+        nodes = {self.root.key: self.root}
+        if not self.store.has_model(self.root.key):
+            try:
+                self.maker.shape(self.root)
+            except UnsupportedError as error:
+                raise TrimlabError(f"The baseline cannot be made: {error}.") from None
+        for chain in self.chains:
+            lineage = plan.grow(self.root, chain, self.situation).lineage()
+            if (refusal := self._refusal(lineage)) is None:
+                nodes.update((node.key, node) for node in lineage)
+            elif not chain.optional:
+                raise TrimlabError(f"{refusal[0]} cannot be made: {refusal[1]}.")
+            elif refusal[0] not in self.skipped:
+                self.skipped[refusal[0]] = refusal[1]
+                warn(f"Skipping {refusal[0]}: {refusal[1]}.")
+        if self.skipped and len(nodes) == 1:
+            raise TrimlabError("None of the stage's models can be made from this network.")
+        self.nodes = list(nodes.values())
+
+    def run(self) -> None:
+        """Make what is missing. One model's failure does not stop the others."""
+        for node in self.nodes:
+            if any(ancestor.name in self.failed for ancestor in node.lineage()):
+                continue
+            try:
+                if not self.store.has_model(node.key):
+                    model = self.maker.make(node)
+                    say(
+                        f"{node.name}: {model.val_accuracy:.2%} on validation images, "
+                        f"in {model.log.seconds:.0f} s"
+                    )
+                self.store.enrol(self.study.id, Member(self.store.model(node.key).name, node.key))
+            except TrimlabError as error:
+                if node is self.root:
+                    raise
+                self.failed[node.name] = str(error).removesuffix(".")
+                warn(f"{node.name} failed: {self.failed[node.name]}.")
+        for name, reason in (self.skipped | self.failed).items():
+            self.store.enrol(self.study.id, Member(name, reason=reason))
+
+    def preview(self) -> None:
+        finished = {node.key for node in self.nodes if self.store.has_model(node.key)}
+        seconds = {
+            node.key: self.maker.rough_seconds(node)
+            for node in self.nodes
+            if node.key not in finished
+        }
+        say(f"Study {self.study.name}")
+        show_table(
+            ["Model", "Action", "Rough time"],
+            (
+                [node.name, "reuse", ""]
+                if node.key in finished
+                else [
+                    node.name,
+                    *(["train", _rough(s)] if (s := seconds[node.key]) else ["make", ""]),
+                ]
+                for node in self.nodes
+            ),
+            text_columns=2,
+        )
+        say(
+            f"Dry run: nothing was trained. Training would take about {_rough(sum(seconds.values()))}."
+        )
+
+    def _refusal(self, lineage: list[Node]) -> tuple[str, str] | None:
+        for node in lineage:
+            try:
+                if not self.store.has_model(node.key):
+                    self.maker.shape(node)
+            except UnsupportedError as error:
+                return node.name, str(error)
+        return None
+
+
+def load_data(
+    settings: Settings, baseline: Baseline, source: tuple[Listing, ImageCache] | None = None
+) -> Data:
+    """`source` is for images that do not come from `settings.data`."""
+    listing, images = source or _open(
+        settings.data, settings.paths.artifacts.expanduser().resolve()
+    )
+    preprocess = baseline.preprocess(images.survey, settings.data.size)
+    classes = settings.model.classes
+    return prepare(listing, images, settings.data, preprocess, classes, trained=baseline.trained)
+
+
+def _open(settings: DataSettings, artifacts: Path) -> tuple[Listing, ImageCache]:
+    listing = list_images(settings, artifacts / "downloads")
+    home = digest(settings.source, settings.root and settings.root.expanduser().resolve())
+    return listing, ImageCache(listing.pictures, artifacts / "images" / home)
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^\w.]+", "_", text)[:40].strip("._") or "images"
+
+
+def _rough(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 90 else f"{seconds / 60:.0f} min"

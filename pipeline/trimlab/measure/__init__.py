@@ -1,0 +1,1 @@
+"""Accuracy and latency, taken from the exported files."""

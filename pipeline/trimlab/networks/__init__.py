@@ -1,0 +1,1 @@
+"""Networks: how they are built, reshaped and counted. Nothing here trains."""

@@ -1,0 +1,163 @@
+"""The sets of channels that can leave a network together, found with Torch-Pruning."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+import torch_pruning as tp
+from torch import nn
+
+from trimlab.networks.network import Network, is_depthwise
+
+_TYPE = tp.ops.OPTYPE
+# Layers that mix or address channels by position: removing one changes what the others mean.
+_RIGID_TYPES = {
+    *(_TYPE.LN, _TYPE.GN, _TYPE.MHA, _TYPE.LSTM, _TYPE.EMBED, _TYPE.PARAMETER),
+    *(_TYPE.SPLIT, _TYPE.UNBIND, _TYPE.OUTPUT),
+}
+_RIGID_OPERATIONS = (
+    "bmm",
+    "attention",
+    "softmax",
+    "transpose",
+    "stack",
+    "batchnorm",
+    "convolution",
+)
+
+
+@dataclass(frozen=True)
+class Channels:
+    """Channels that are tied through the network. They go in whole blocks of `block`."""
+
+    name: str
+    block: int
+    #: The magnitude of each block's weights.
+    scores: torch.Tensor
+    #: Takes the indices of the channels to remove.
+    remove: Callable[[list[int]], None]
+
+    @property
+    def width(self) -> int:
+        return len(self.scores) * self.block
+
+
+@contextmanager
+def prunable_channels(network: Network, norm: int) -> Iterator[list[Channels]]:
+    """Every set but the classifier's outputs. Removals take full effect when the block ends."""
+    network.requires_grad_(True)  # frozen layers leave no trace in the dependency graph
+    heads = [_heads(name, m, norm) for name, m in network.body.named_modules() if _has_heads(m)]
+    with _grouped_as_depthwise(network) as grouped:
+        yield [*_coupled(network, norm, grouped), *heads]
+
+
+def _coupled(network: Network, norm: int, grouped: dict[nn.Module, nn.Conv2d]) -> list[Channels]:
+    with warnings.catch_warnings(action="ignore"), torch.enable_grad():
+        graph = tp.DependencyGraph().build_dependency(
+            network, example_inputs=(network.example(2),), verbose=False
+        )
+    layers = network.layers()
+    names = {layer: name for name, layer in layers.items()}
+    importance = tp.importance.GroupMagnitudeImportance(p=norm, normalizer=None)
+    found = []
+    for group in graph.get_all_groups(ignored_layers=[list(layers.values())[-1]]):
+        root = group[0].dep.target.module
+        members = [item.dep.target for item in group]
+        blocks = {_group_width(grouped[m.module]) for m in members if m.module in grouped}
+        # A depthwise layer only passes on the channels of the layers before it.
+        if root not in names or any(map(_is_rigid, members)) or len(blocks) > 1:
+            continue
+        if is_depthwise(root):
+            makers = [i.dep for i in group if graph.is_out_channel_pruning_fn(i.dep.handler)]
+            sources = [d.target.module for d in makers if d.target.module in names]
+            sources = [layer for layer in sources if not is_depthwise(layer)]
+            if not sources or any(len(layer.weight) != len(root.weight) for layer in sources):
+                continue
+            root = sources[0]
+            group = _group(graph, root, list(range(len(root.weight))))
+        block = max(blocks, default=1)
+        if len(root.weight) % block == 0:
+            scores = importance(group).view(-1, block).mean(1)
+            found.append(Channels(names[root], block, scores, partial(_remove, graph, root)))
+    order = list(layers)
+    return sorted(found, key=lambda channels: order.index(channels.name))
+
+
+def _group(graph: tp.DependencyGraph, root: nn.Module, indices: list[int]) -> tp.Group:
+    return graph.get_pruning_group(
+        root, graph.get_pruner_of_module(root).prune_out_channels, indices
+    )
+
+
+def _remove(graph: tp.DependencyGraph, root: nn.Module, indices: list[int]) -> None:
+    _group(graph, root, indices).prune()
+
+
+def _is_rigid(node: Any) -> bool:
+    module = node.module
+    if isinstance(module, nn.Conv2d):
+        return module.groups > 1 and not module.groups == module.in_channels == module.out_channels
+    if node.type in _RIGID_TYPES:
+        return True
+    # What is left are functional calls, which Torch-Pruning takes to be element-wise.
+    operation = "" if node.grad_fn is None else node.grad_fn.name().lower()
+    return node.type == _TYPE.ELEMENTWISE and any(part in operation for part in _RIGID_OPERATIONS)
+
+
+@contextmanager
+def _grouped_as_depthwise(network: Network) -> Iterator[dict[nn.Module, nn.Conv2d]]:
+    """Let grouped convolutions lose whole groups, which keeps their kernels fast.
+
+    Torch-Pruning would thin every group instead. A depthwise stand-in ties inputs to outputs
+    as whole groups do, and its bias carries the channel numbers through the pruning.
+    """
+    stand_ins: dict[nn.Module, nn.Conv2d] = {}
+    paths = {}
+    for path, conv in list(network.body.named_modules()):
+        if (
+            type(conv) is not nn.Conv2d
+            or not 1 < conv.groups < conv.in_channels == conv.out_channels
+        ):
+            continue
+        width = conv.out_channels
+        shape: Any = conv.kernel_size, conv.stride, conv.padding, conv.dilation
+        stand_in = nn.Conv2d(width, width, *shape, groups=width)  # type: ignore[misc]
+        stand_in.weight.data = conv.weight.detach().abs().sum(1, keepdim=True)
+        stand_in.bias = nn.Parameter(torch.arange(width, dtype=torch.float32))
+        stand_ins[stand_in], paths[stand_in] = conv, path
+        network.body.set_submodule(path, stand_in)
+    yield stand_ins
+    for stand_in, path in paths.items():
+        conv, kept = stand_ins[stand_in], stand_in.get_parameter("bias").long()
+        conv.groups = len(kept) // _group_width(conv)
+        conv.in_channels = conv.out_channels = len(kept)
+        conv.weight = nn.Parameter(conv.weight.detach()[kept])
+        if conv.bias is not None:
+            conv.bias = nn.Parameter(conv.bias.detach()[kept])
+        network.body.set_submodule(path, conv)
+
+
+def _group_width(conv: nn.Conv2d) -> int:
+    return conv.weight.shape[1]
+
+
+def _has_heads(module: nn.Module) -> bool:
+    from timm.layers import Attention
+
+    return type(module) is Attention and module.gate is None and type(module.norm) is nn.Identity
+
+
+def _heads(name: str, attention: Any, norm: int) -> Channels:
+    def remove(indices: list[int]) -> None:
+        rows = [part * attention.attn_dim + index for part in range(3) for index in indices]
+        tp.prune_linear_out_channels(attention.qkv, rows)
+        tp.prune_linear_in_channels(attention.proj, indices)
+        attention.attn_dim -= len(indices)
+        attention.num_heads = attention.attn_dim // attention.head_dim
+
+    weights = attention.qkv.weight.detach().view(3, attention.num_heads, -1)
+    return Channels(name, attention.head_dim, weights.abs().pow(norm).mean((0, 2)), remove)

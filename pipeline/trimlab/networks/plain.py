@@ -1,0 +1,93 @@
+"""trimlab's own networks: the VGG-style baseline, the small student and MobileNet v1."""
+
+from collections import OrderedDict
+
+from torch import nn
+
+from trimlab.data.images import SMALL
+
+# Downsampling stops at about this many pixels a side.
+LAST_MAP = 4
+# Howard et al. 2017, Table 1: the width and stride of each separable block.
+MOBILENET_BLOCKS = (
+    *((64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2)),
+    *((512, 1),) * 5,
+    *((1024, 2), (1024, 1)),
+)
+
+
+def vgg(channels: int, classes: int, size: int, width: float = 1.0) -> nn.Module:
+    """Two convolutions and a pooling for each halving of the image, then global pooling."""
+    layers: dict[str, nn.Module] = {}
+    stage, wide = 1, 32
+    while size >= LAST_MAP * 1.5:
+        for part in "ab":
+            layers[f"block{stage}{part}"] = _conv(channels, _scaled(wide, width))
+            channels = _scaled(wide, width)
+        layers[f"pool{stage}"] = nn.MaxPool2d(2)
+        stage, wide, size = stage + 1, min(wide * 2, 256), size // 2
+    layers[f"block{stage}"] = _conv(channels, _scaled(wide, width))
+    return _pooled(layers, _scaled(wide, width), classes)
+
+
+def student(
+    channels: int, classes: int, size: int, width: float = 1.0, depth: int = 1
+) -> nn.Module:
+    """Strided convolutions and a linear layer on the flattened map: few operators, no pooling."""
+    layers: dict[str, nn.Module] = {}
+    stage = 1
+    while size > LAST_MAP:
+        wide = _scaled(32 * 2 ** min(stage // 2, 2), width)
+        for part in range(depth):
+            layers[f"block{stage}_{part}"] = _conv(channels, wide, stride=1 if part else 2)
+            channels = wide
+        stage, size = stage + 1, (size + 1) // 2
+    head = {"flatten": nn.Flatten(), "classifier": nn.Linear(channels * size**2, classes)}
+    return nn.Sequential(OrderedDict(layers | head))
+
+
+def mobilenet(
+    channels: int,
+    classes: int,
+    size: int,
+    width: float = 1.0,
+    separable: bool = True,
+    shallow: bool = False,
+) -> nn.Module:
+    """The paper's 28 layers. On small images it ends where the map would fall below 4 pixels."""
+    layers = {"stem": _conv(channels, _scaled(32, width), stride=2)}
+    channels, side = _scaled(32, width), (size + 1) // 2
+    for number, (wide, stride) in enumerate(MOBILENET_BLOCKS, 1):
+        side = -(-side // stride)
+        if size <= SMALL and side < LAST_MAP:
+            break
+        if shallow and (wide, stride) == (512, 1):
+            continue
+        wide = _scaled(wide, width)
+        if separable:
+            layers[f"depthwise{number}"] = _conv(channels, channels, 3, stride, groups=channels)
+            layers[f"pointwise{number}"] = _conv(channels, wide, 1)
+        else:
+            layers[f"full{number}"] = _conv(channels, wide, 3, stride)
+        channels = wide
+    return _pooled(layers, channels, classes)
+
+
+def _conv(
+    inputs: int, outputs: int, kernel: int = 3, stride: int = 1, groups: int = 1
+) -> nn.Module:
+    conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
+    return nn.Sequential(OrderedDict(conv=conv, norm=nn.BatchNorm2d(outputs), relu=nn.ReLU(True)))
+
+
+def _pooled(layers: dict[str, nn.Module], width: int, classes: int) -> nn.Module:
+    head = {
+        "average": nn.AdaptiveAvgPool2d(1),
+        "flatten": nn.Flatten(),
+        "classifier": nn.Linear(width, classes),
+    }
+    return nn.Sequential(OrderedDict(layers | head))
+
+
+def _scaled(channels: int, width: float) -> int:
+    return max(4, round(channels * width))

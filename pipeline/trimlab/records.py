@@ -1,0 +1,167 @@
+"""What a study knows about its models, as stored in the artifacts and in results.json."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from pydantic import TypeAdapter
+
+from trimlab.errors import TrimlabError, gist, suggest
+from trimlab.files import write_text
+from trimlab.options import NonNegative, Positive
+
+FORMAT = 1
+RESULTS = "results.json"
+
+Interval = tuple[float, float]
+Table = list[dict[str, Any]]
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What a shipped model must meet. Accuracy is judged on validation images."""
+
+    accuracy_drop: NonNegative = 1.0
+    latency_ms: Positive | None = None
+    size_mb: Positive | None = None
+    metric: Literal["accuracy", "balanced_accuracy"] = "accuracy"
+
+
+@dataclass(frozen=True)
+class Epoch:
+    loss: float
+    val_accuracy: float
+    seconds: float
+    loading_seconds: float
+
+
+@dataclass
+class Log:
+    """What a step has to say about its own run."""
+
+    seconds: float = 0.0
+    curve: list[Epoch] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    figures: dict[str, float] = field(default_factory=dict)
+    tables: dict[str, Table] = field(default_factory=dict)
+
+
+@dataclass(kw_only=True)
+class Model:
+    """A finished model: how it was made, and what its file scores on any machine."""
+
+    name: str
+    key: str
+    method: str
+    parent: str | None
+    #: Its file is an encoding of its parent's network.
+    encoded: bool
+    seed: int
+    network: str
+    settings: list[dict[str, Any]]
+    input: dict[str, Any]
+    constraint: str | None
+    params: int
+    macs: int
+    size_bytes: int
+    packed_bytes: int | None
+    sha256: str
+    val_accuracy: float
+    val_balanced_accuracy: float
+    test_accuracy: float
+    test_balanced_accuracy: float
+    train_seconds: float
+    log: Log
+
+    def score(self, split: str, metric: str) -> float:
+        return getattr(self, f"{split}_{metric}")
+
+
+@dataclass(kw_only=True)
+class Row(Model):
+    """A model in a report: timed in one sitting and set beside the baseline of its seed."""
+
+    onnx: str
+    weights: str
+    packed: str | None
+    latency_ms: float
+    latency_interval_ms: Interval
+    latency_p95_ms: float
+    speedup: float
+    speedup_interval: Interval
+    size_ratio: float
+    accuracy_change: float
+    accuracy_change_interval: Interval
+
+
+@dataclass(frozen=True)
+class Latency:
+    median_ms: float
+    interval_ms: Interval
+    p95_ms: float
+    blocks_ms: list[float]
+
+
+@dataclass
+class Sitting:
+    """One timing of a study's files, all together. `latency` is keyed by the files' hashes."""
+
+    id: str
+    date: str
+    machine: dict[str, Any]
+    latency: dict[str, Latency]
+    sparse_kernels: Table = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Study:
+    id: str
+    name: str
+    data: dict[str, Any]
+    classes: list[str]
+
+
+@dataclass
+class Results:
+    study: Study
+    budget: Budget
+    best: str | None
+    sitting: Sitting
+    skipped: dict[str, str]
+    models: list[Row]
+
+    def row(self, name: str) -> Row:
+        """The row of that name; "best" is the fastest within the budget."""
+        rows = {row.name: row for row in self.models}
+        if name == "best" and self.best is None:
+            raise TrimlabError("No model meets the budget. Loosen budget.*, or name a row.")
+        if name != "best" and name not in rows:
+            raise TrimlabError(f"The study has no row {name}. {suggest(name, rows)}")
+        return rows[str(self.best) if name == "best" else name]
+
+
+def require_format(version: object, path: Path) -> None:
+    if version != FORMAT:
+        raise TrimlabError(
+            f"{path} has format {version}, and this trimlab reads format {FORMAT}. "
+            "If a newer trimlab wrote it, upgrade; the file is left as it is."
+        )
+
+
+def write(path: Path, record: object) -> None:
+    fields = TypeAdapter(type(record)).dump_python(record, mode="json")
+    write_text(path, json.dumps({"format": FORMAT, **fields}, indent=1, ensure_ascii=False) + "\n")
+
+
+def read(path: Path, kind: type[T]) -> T:
+    try:
+        fields = json.loads(path.read_bytes())
+        require_format(fields.pop("format"), path)
+        return TypeAdapter(kind).validate_python(fields)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise TrimlabError(
+            f"{path} is damaged or was not written by trimlab ({gist(error)}). "
+            "Move it away and run again."
+        ) from None

@@ -1,0 +1,1 @@
+"""Reports, drawn from records alone: no weights, no images and no torch."""

@@ -1,0 +1,84 @@
+"""A study's report folder: its records, its model files, and the pages drawn from them."""
+
+import filecmp
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+
+from trimlab import records
+from trimlab.console import warn
+from trimlab.errors import TrimlabError
+from trimlab.files import copy_file, staged, write_text
+from trimlab.records import RESULTS, Budget, Results
+from trimlab.report.pages import report_page
+from trimlab.report.results import Predictions, assemble
+
+PREDICTIONS, PAGE = "predictions.npz", "report.md"
+PLOTS = ("accuracy-latency.png", "accuracy-size.png")
+
+
+class ReportFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def stored(self) -> Results | None:
+        """Raises if writing here would overwrite something that is not ours."""
+        if (self.path / RESULTS).exists():
+            return records.read(self.path / RESULTS, Results)
+        if (self.path / PAGE).exists():
+            raise TrimlabError(
+                f"{self.path / PAGE} has no {RESULTS} beside it, and would be overwritten. "
+                "Move it away, or choose another paths.report."
+            )
+        return None
+
+    def results(self) -> Results:
+        if results := self.stored():
+            return results
+        raise TrimlabError(f"{self.path} holds no {RESULTS}. Give a study's report folder.")
+
+    def write(self, results: Results, predictions: Predictions, files: Mapping[str, Path]) -> None:
+        """`files` maps each model file's place in the folder to where it lies now."""
+        before = self.stored()
+        if before and {row.key for row in before.models} - {row.key for row in results.models}:
+            self._set_aside(before)
+        for name, source in files.items():
+            target = self.path / name
+            if not (target.exists() and filecmp.cmp(source, target, shallow=False)):
+                copy_file(source, target)
+        with staged(self.path / PREDICTIONS) as temporary:
+            np.savez_compressed(temporary, allow_pickle=False, **predictions)
+        self._draw(results)
+
+    def judged_by(self, budget: Budget) -> Results:
+        """The stored results under another budget."""
+        old = self.results()
+        if not (self.path / PREDICTIONS).exists():
+            raise TrimlabError(f"{self.path} lacks {PREDICTIONS}. Run `trimlab measure` again.")
+        with np.load(self.path / PREDICTIONS) as file:
+            return assemble(old.study, old.models, old.sitting, dict(file), budget, old.skipped)
+
+    def redraw(self, budget: Budget) -> Results:
+        results = self.judged_by(budget)
+        self._draw(results)
+        return results
+
+    def _draw(self, results: Results) -> None:
+        from trimlab.report.plots import draw_plots  # matplotlib is slow to import
+
+        records.write(self.path / RESULTS, results)
+        write_text(self.path / PAGE, report_page(results))
+        draw_plots(results, self.path)
+
+    def _set_aside(self, results: Results) -> None:
+        """A report with rows that the new one lacks may be their only record."""
+        target = self.path / "earlier" / datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")
+        models = {name for row in results.models for name in (row.onnx, row.weights, row.packed)}
+        own = [f"models/{Path(name).name}" for name in models if name]
+        for name in (*own, *PLOTS, PAGE, PREDICTIONS, RESULTS):
+            if (self.path / name).exists():
+                (target / name).parent.mkdir(parents=True, exist_ok=True)
+                (self.path / name).rename(target / name)
+        warn(f"{self.path} held a report of other models. It is now in {target}.")

@@ -1,0 +1,1 @@
+"""The exported file: writing it, quantising it and running it."""

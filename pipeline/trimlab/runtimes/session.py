@@ -1,0 +1,31 @@
+"""ONNX Runtime sessions. Needs no torch."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+
+INPUT = "images"
+
+
+def open_session(
+    model: Path | bytes, threads: int = 1, profile_to: Path | None = None
+) -> ort.InferenceSession:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    options.log_severity_level = 3
+    # Otherwise an idle session's threads spin, and slow the session that is being timed.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    if profile_to is not None:
+        options.enable_profiling, options.profile_file_prefix = True, str(profile_to)
+    return ort.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def run_batches(session: ort.InferenceSession, batches: Iterable[np.ndarray]) -> np.ndarray:
+    return np.concatenate([session.run(None, {INPUT: batch})[0] for batch in batches])
+
+
+def made_up_input(session: ort.InferenceSession, batch: int) -> dict[str, np.ndarray]:
+    shape = (batch, *session.get_inputs()[0].shape[1:])
+    return {INPUT: np.random.default_rng(0).random(shape, np.float32)}

@@ -1,0 +1,61 @@
+"""Static int8 quantisation, with the sensitive layers left in float."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+
+from trimlab.accuracy import METRICS, accuracy
+from trimlab.errors import UnsupportedError, listed
+from trimlab.measure.scoring import logits_of
+from trimlab.networks.network import Network
+from trimlab.options import Count, NonNegative
+from trimlab.runtimes.quantise import calibrated
+from trimlab.steps.base import Context, Encoded, Encoding
+
+_PROBE_IMAGES = 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class Int8(Encoding):
+    calibration_images: Count = 512
+    #: Points of validation accuracy that may go before layers are left in float.
+    tolerance: NonNegative = 0.2
+
+    def encode(self, network: Network, onnx: bytes, context: Context) -> Encoded:
+        data = context.data
+        run = partial(
+            logits_of, data=data, preprocess=network.preprocess, threads=torch.get_num_threads()
+        )
+
+        def scores(content: bytes) -> np.ndarray:
+            predicted = run(content, split=data.val).argmax(1)
+            return np.array([accuracy(predicted, data.val.labels, metric) for metric in METRICS])
+
+        # One changed image says nothing, however small the validation set.
+        floor = scores(onnx) - max(self.tolerance / 100, 1 / len(data.val)) - 1e-9
+        calibration = data.training_sample(self.calibration_images)
+        with calibrated(onnx, data.batches(calibration, network.preprocess)) as quantiser:
+            layers = quantiser.layers
+            if not layers:
+                raise UnsupportedError("its file has no convolution or linear layer to quantise")
+            content = quantiser.write(layers)
+            count = 0
+            while (scores(content) < floor).any() and count < len(layers) - 1:
+                if count == 0:
+                    probe = partial(run, split=data.training_sample(_PROBE_IMAGES))
+                    exact = probe(onnx)
+                    harm = {
+                        n: np.square(probe(quantiser.write([n])) - exact).mean() for n in layers
+                    }
+                    layers = sorted(layers, key=lambda name: -harm[name])
+                count = min(max(count + 1, count * 3 // 2), len(layers) - 1)
+                content = quantiser.write(layers[count:])
+        context.log.figures["float_layers"] = count
+        if count:
+            context.log.notes.append(
+                f"{count} of {len(layers)} layers stay in float, for accuracy: "
+                f"{listed(layers[:count])}."
+            )
+        return Encoded(content)

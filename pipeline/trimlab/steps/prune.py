@@ -1,0 +1,112 @@
+"""Structured magnitude pruning (Li et al. 2017)."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar, Literal
+
+import torch
+from pydantic import Field
+
+from trimlab.errors import UnsupportedError, gist, listed
+from trimlab.networks.channels import Channels, prunable_channels
+from trimlab.networks.network import Network
+from trimlab.options import Count, Fraction
+from trimlab.steps.base import Context, Trained
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prune(Trained):
+    """Remove the channels whose weights have the smallest norm, then fine-tune."""
+
+    headline = "ratio"
+    spread: ClassVar = {"ratio": (0.25, 0.5, 0.75)}
+
+    ratio: Fraction = 0.5
+    norm: Literal[1, 2] = 1
+    ranking: Literal["uniform", "global"] = "uniform"
+    #: More than one prunes gradually, and shares the epochs among the rounds.
+    rounds: Annotated[int, Field(ge=1, le=100)] = 1
+    #: Kept widths are multiples of this. 16 floats fill a vector register with AVX-512.
+    align: Count = 16
+
+    def reshape(self, network: Network) -> Network:
+        before = self._widths(network)
+        if self._cut(network, self.ratio, before) == before:
+            raise UnsupportedError(
+                f"ratio {self.ratio} removes no channel when widths are multiples of "
+                f"{self.align}; raise prune.ratio or lower prune.align"
+            )
+        return network
+
+    def apply(self, network: Network, context: Context) -> Network:
+        before = after = self._widths(network)
+        rounds = 1 if self.scratch else self.rounds
+        each = replace(self, epochs=(self.epochs or 0) / rounds)
+        for done in range(1, rounds + 1):
+            after = self._cut(network, self.ratio * done / rounds, before)
+            each.recover(network, context)
+        achieved = 1 - sum(after.values()) / sum(before.values())
+        context.log.figures["achieved_ratio"] = achieved
+        context.log.notes.append(f"Removed {achieved:.1%} of the prunable channels.")
+        if whole := [name for name in before if after[name] == before[name]]:
+            context.log.notes.append(f"Left whole, with align={self.align}: {listed(whole)}.")
+        context.log.tables["Channels kept"] = [
+            {"layer": name, "before": before[name], "after": after[name]} for name in before
+        ]
+        return network
+
+    def _widths(self, network: Network) -> dict[str, int]:
+        """The sets of channels that can be pruned. Should cutting them all break the network,
+        which may hold a width in its code, each is tried alone."""
+        with prunable_channels(network, self.norm) as found:
+            widths = {channels.name: channels.width for channels in found}
+        if not self._survives(network, widths):
+            widths = {k: v for k, v in widths.items() if self._survives(network, {k: v})}
+        if not widths:
+            raise UnsupportedError(f"{network.title} has no channels that can be removed safely")
+        return widths
+
+    def _survives(self, network: Network, widths: dict[str, int]) -> bool:
+        try:
+            self._cut(network.copy(), self.ratio, widths)
+        except UnsupportedError:
+            return False
+        return True
+
+    def _cut(self, network: Network, ratio: float, original: dict[str, int]) -> dict[str, int]:
+        """Prune until `ratio` of the `original` widths is gone, and return the widths left."""
+        left = dict(original)
+        try:
+            with prunable_channels(network, self.norm) as found:
+                found = [channels for channels in found if channels.name in original]
+                for channels, wanted in zip(
+                    found, self._wanted(found, ratio, original), strict=True
+                ):
+                    left[channels.name] = kept = self._aligned(channels, wanted)
+                    weakest = channels.scores.argsort(stable=True)
+                    gone = weakest[: (channels.width - kept) // channels.block, None]
+                    if len(gone):
+                        indices = gone * channels.block + torch.arange(channels.block)
+                        channels.remove(sorted(indices.flatten().tolist()))
+        except (RuntimeError, IndexError, TypeError) as error:
+            raise UnsupportedError(f"Torch-Pruning cannot prune it: {gist(error)}") from None
+        if not network.runs():
+            raise UnsupportedError(f"{network.title} no longer runs once its channels are removed")
+        return left
+
+    def _wanted(self, found: list[Channels], ratio: float, original: dict[str, int]) -> list[float]:
+        if self.ranking == "uniform":
+            return [original[channels.name] * (1 - ratio) for channels in found]
+        # Each against its own layer's mean: batch norm makes the layers' scales arbitrary.
+        scores = [(c.scores / c.scores.mean()).repeat_interleave(c.block) for c in found]
+        ranked = torch.cat(scores).sort(descending=True).values
+        keep = min(len(ranked), math.ceil(sum(original.values()) * (1 - ratio)))
+        return [float((layer >= ranked[keep - 1]).sum()) for layer in scores]
+
+    def _aligned(self, channels: Channels, wanted: float) -> int:
+        """The nearest allowed width; the narrower of two as near. Never none."""
+        unit = math.lcm(channels.block, self.align)
+        if channels.block > 1 and unit >= channels.width:
+            unit = channels.block
+        allowed = [*range(unit, channels.width, unit), channels.width]
+        return min(allowed, key=lambda width: round(abs(width - wanted), 6))

@@ -1,0 +1,1 @@
+"""One training loop. A method changes its loss or adds a hook."""

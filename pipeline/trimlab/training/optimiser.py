@@ -1,0 +1,84 @@
+"""Muon for the hidden weight matrices and AdamW for the rest, or AdamW for all."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import nn
+
+from trimlab.networks.network import Network
+from trimlab.training.schedule import Schedule
+
+WARM_UP = 0.05
+MOMENTUM = 0.95
+_NEWTON_SCHULZ = [(3.4445, -4.7750, 2.0315)]
+
+
+class Optimiser:
+    """timm's and torch's Muon always orthogonalise in bfloat16, which takes most of each step
+    on a CPU without hardware for it. This one calls timm's kernel with the `dtype` that suits."""
+
+    def __init__(
+        self,
+        network: Network,
+        extra: Iterable[nn.Parameter],
+        schedule: Schedule,
+        dtype: torch.dtype,
+    ) -> None:
+        self.weight_decay, self.dtype = schedule.weight_decay, dtype
+        parameters = [*network.parameters(), *extra]
+        classifier = {*list(network.layers().values())[-1].parameters()}
+        matrices = [
+            weight
+            for weight in parameters
+            if weight not in classifier and weight.ndim in (2, 4) and min(weight.shape[:2]) > 3
+        ]
+        self.lr = schedule.lr or _fine_tuning_rate(network, matrices or parameters)
+        muon = schedule.optimiser == "muon"
+        self.momenta = {weight: torch.zeros_like(weight) for weight in matrices if muon}
+        hidden = {*matrices} | classifier
+        groups = [
+            {
+                "params": [] if muon else matrices,
+                "peak": self.lr,
+                "weight_decay": self.weight_decay,
+            },
+            {"params": [p for p in parameters if p not in hidden], "peak": self.lr},
+            # A new classifier has far to go, however gently the rest is tuned.
+            {
+                "params": [p for p in parameters if p in classifier],
+                "peak": schedule.lr or max(self.lr, 2e-3),
+            },
+        ]
+        betas = (0.9, 0.95 if muon else 0.999)
+        self.adam = torch.optim.AdamW(groups, betas=betas, weight_decay=0, fused=True)
+
+    @torch.no_grad()
+    def step(self, progress: float) -> None:
+        """Update and clear the gradients. The rate warms up, then falls linearly to zero."""
+        from timm.optim.muon import zeropower_via_newtonschulz
+
+        share = min(progress / WARM_UP, (1 - progress) / (1 - WARM_UP))
+        for group in self.adam.param_groups:
+            group["lr"] = group["peak"] * share
+        self.adam.step()
+        self.adam.zero_grad()
+        lr = self.lr * share
+        for weight, momentum in self.momenta.items():
+            if weight.grad is None:
+                continue
+            momentum.lerp_(weight.grad, 1 - MOMENTUM)
+            update = weight.grad.lerp_(momentum, MOMENTUM).flatten(1)
+            update = zeropower_via_newtonschulz(update, 5, _NEWTON_SCHULZ, dtype=self.dtype)
+            # This scale matches AdamW's step size, so that both share one rate.
+            scale = 0.2 * max(update.shape) ** 0.5
+            weight.mul_(1 - lr * self.weight_decay)
+            weight.add_(update.reshape(weight.shape), alpha=-lr * scale)
+            weight.grad = None
+
+
+def _fine_tuning_rate(network: Network, weights: list[nn.Parameter]) -> float:
+    """In proportion to the weights, whose size differs tenfold among pretraining recipes."""
+    size = torch.stack([weight.detach().square().mean().sqrt() for weight in weights]).median()
+    # Batch norm absorbs large steps; networks without it forget what they knew.
+    robust = any(isinstance(module, nn.BatchNorm2d) for module in network.modules())
+    return float(size) * (0.01 if robust else 0.003)
