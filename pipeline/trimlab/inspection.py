@@ -15,7 +15,7 @@ from trimlab.measure.latency import MeasureSettings, machine, time_together
 from trimlab.measure.profile import time_by_layer
 from trimlab.networks.cost import count_macs, count_params, layer_costs
 from trimlab.networks.network import Network
-from trimlab.records import FORMAT
+from trimlab.records import FORMAT, Table
 from trimlab.report import wording
 from trimlab.runtimes.export import to_onnx
 from trimlab.settings import Settings
@@ -36,7 +36,7 @@ def measure_costs(network: Network, settings: MeasureSettings) -> dict[str, Any]
     content = to_onnx(network)
     costs = layer_costs(network)
     by_layer, by_operator = time_by_layer(content, {cost.name for cost in costs}, settings)
-    layers = [asdict(cost) | {"ms": by_layer.pop(cost.name, 0.0)} for cost in costs]
+    layers: Table = [asdict(cost) | {"ms": by_layer.pop(cost.name, 0.0)} for cost in costs]
     kinds: dict[str, dict[str, Any]] = defaultdict(lambda: {"params": 0, "macs": 0, "ms": 0.0})
     for layer in layers:
         for figure in ("params", "macs", "ms"):

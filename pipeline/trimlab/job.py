@@ -120,9 +120,8 @@ class Job:
             ),
             text_columns=2,
         )
-        say(
-            f"Dry run: nothing was trained. Training would take about {_rough(sum(seconds.values()))}."
-        )
+        total = _rough(sum(seconds.values()))
+        say(f"Dry run: nothing was trained. Training would take about {total}.")
 
     def _refusal(self, lineage: list[Node]) -> tuple[str, str] | None:
         for node in lineage:

@@ -124,7 +124,7 @@ def _recipe(entries: Sequence[Any], settings: Settings) -> Chain:
         entry = {entry: None} if isinstance(entry, str) else entry
         if not isinstance(entry, Mapping) or len(entry) != 1:
             raise TrimlabError(
-                f"The recipe entry {entry} is not a step. Write `prune`, or `prune: {{ratio: 0.5}}`."
+                f"The recipe entry {entry} is no step. Write `prune` or `prune: {{ratio: 0.5}}`."
             )
         ((name, own),) = entry.items()
         kind, own = steps.find(str(name)), {} if own is None else own

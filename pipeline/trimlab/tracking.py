@@ -6,7 +6,7 @@ Everything is logged from finished records, after the report, so no failure here
 import netrc
 import os
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import partial
@@ -61,7 +61,7 @@ class Tracker:
             folder = shlex.quote(str(self.home / "wandb"))
             say(f"wandb runs are offline. To upload: wandb login && wandb sync {folder}/offline-*")
 
-    def _run_all(self, jobs: dict[str, Callable[[], None]]) -> None:
+    def _run_all(self, jobs: Mapping[str, Callable[[], None]]) -> None:
         with _environment(self.home / "wandb"), progress_bar() as bar:
             for key, job in bar.track(jobs.items(), description="Logging to wandb"):
                 job()

@@ -134,8 +134,8 @@ def prepare(
         splits = np.array(
             complete_splits(
                 digests,
-                [listing.labels[index] for index in order],
-                [listing.splits[index] for index in order],
+                [listing.labels[index] for index in order.tolist()],
+                [listing.splits[index] for index in order.tolist()],
                 cache.root / "splits",
                 trained_on_train=trained and not settings.unseen,
             )

@@ -33,6 +33,7 @@ def complete_splits(
     missing = [split for split in ("val", "test") if split not in splits]
     if not missing:
         return splits
+    source: str
     if trained_on_train:
         source = next(split for split in ("val", "test") if split in splits)
         shares = {"val": 0.5, "test": 0.5}

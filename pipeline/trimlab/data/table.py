@@ -8,7 +8,7 @@ from pathlib import Path
 
 from trimlab.data.images import is_image
 from trimlab.data.pictures import SPLIT_NAMES, FilePictures, Listing
-from trimlab.errors import TrimlabError, listed
+from trimlab.errors import TrimlabError
 
 DELIMITERS = ",;\t|"
 LABEL_TITLES = ("label", "labels", "class", "classname", "category", "target")
@@ -113,8 +113,8 @@ def _columns(
         labels = titled(LABEL_TITLES) or [at for at in others if at not in splits + unnamed]
     if len(labels) != 1:
         raise TrimlabError(
-            f"{file}: cannot tell which column holds the labels (header: {listed(titles) or 'none'})."
-            " Give it the title 'label', or name it with data.label_column=TITLE."
+            f"{file}: cannot tell which column holds the labels. Give it the title 'label', "
+            "or name it with data.label_column=TITLE."
         )
     return path, labels[0], splits[0] if splits else None
 

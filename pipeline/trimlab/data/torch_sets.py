@@ -80,7 +80,8 @@ def read_datasets(
     pictures = DatasetPictures(items, *([[0], [1]] if plain else [mean or [0], std or [1]]))
     own = [_class_names(dataset) for dataset in sets.values()]
     sizes = np.diff([0, *items.cumulative_sizes])
-    labels, splits = [], []
+    labels: list[str] = []
+    splits = []
     for name, names, size in zip(sets, own, sizes, strict=True):
         for _ in range(size):
             labels.append(_label(pictures.item(len(labels))[1], names, classes))

@@ -46,7 +46,7 @@ def time_by_layer(
 
 def _owners(graph: onnx.GraphProto, layers: Collection[str]) -> dict[str, str]:
     """For each node and tensor, the layer that it comes from."""
-    owners = {}
+    owners: dict[str, str] = {}
     for node in graph.node:
         earlier = [owners[name] for name in node.input if name in owners]
         if node.name in layers or (earlier and node.op_type not in _WEIGHTED):

@@ -54,13 +54,10 @@ def mobilenet(
     separable: bool = True,
     shallow: bool = False,
 ) -> nn.Module:
-    """The paper's 28 layers. On small images it ends where the map would fall below 4 pixels."""
+    """The paper's 28 layers. On small images it ends once the map is down to 4 pixels."""
     layers = {"stem": _conv(channels, _scaled(32, width), stride=2)}
     channels, side = _scaled(32, width), (size + 1) // 2
     for number, (wide, stride) in enumerate(MOBILENET_BLOCKS, 1):
-        side = -(-side // stride)
-        if size <= SMALL and side < LAST_MAP:
-            break
         if shallow and (wide, stride) == (512, 1):
             continue
         wide = _scaled(wide, width)
@@ -69,7 +66,9 @@ def mobilenet(
             layers[f"pointwise{number}"] = _conv(channels, wide, 1)
         else:
             layers[f"full{number}"] = _conv(channels, wide, 3, stride)
-        channels = wide
+        channels, side = wide, -(-side // stride)
+        if size <= SMALL and side <= LAST_MAP:
+            break
     return _pooled(layers, channels, classes)
 
 

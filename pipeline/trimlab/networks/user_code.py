@@ -27,7 +27,7 @@ def find(name: str) -> Any:
 
 
 def source_digest(thing: Any) -> str:
-    """A hash of the file that defines `thing`; of its bytecode where it has none, as in a notebook."""
+    """A hash of the file that defines `thing`, or its bytecode if it comes from a notebook."""
     module = inspect.getmodule(thing)
     if (file := getattr(module, "__file__", None)) and Path(file).is_file():
         return file_digest(Path(file))

@@ -132,7 +132,7 @@ def scaled_side(side: int, resolution: float) -> int:
         scaled = 8 * round(scaled / 8)
     if scaled < SMALLEST_SIDE:
         raise UnsupportedError(
-            f"resolution {resolution} leaves {scaled} of {side} pixels; keep {SMALLEST_SIDE} or more"
+            f"resolution {resolution} leaves {scaled} pixels; keep {SMALLEST_SIDE} or more"
         )
     return scaled
 

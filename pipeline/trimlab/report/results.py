@@ -26,7 +26,7 @@ def assemble(
     ]
     within = [row for row in rows if meets(row, baseline_of(row, rows), budget)]
     best = min(within, key=lambda row: row.latency_ms, default=None)
-    return Results(study, budget, best and best.name, sitting, skipped, rows)
+    return Results(study, budget, best.name if best else None, sitting, skipped, rows)
 
 
 def baseline_of(model: Model, models: Iterable[Model]) -> Model:

@@ -6,6 +6,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
+from typing import Any
 
 import numpy as np
 import onnx
@@ -103,6 +104,7 @@ def _strip(model: onnx.ModelProto) -> None:
     """Drop the exporter's notes, which hold local paths, and name the batch dimension."""
     graph = model.graph
     del graph.value_info[:]
+    part: Any
     for part in (model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
         del part.metadata_props[:]
     for value in (*graph.input, *graph.output):

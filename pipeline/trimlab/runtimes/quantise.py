@@ -61,7 +61,8 @@ class Quantiser:
         return model.SerializeToString()
 
     def _with_followers(self, layers: Collection[str]) -> list[str]:
-        chosen, integer = [], set()
+        chosen = []
+        integer: set[str] = set()
         for node in self.model.graph.node:
             sources = node.input if node.op_type in ("Add", "Concat") else node.input[:1]
             follows = node.op_type in _FOLLOWERS and integer.issuperset(sources)

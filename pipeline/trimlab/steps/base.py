@@ -11,7 +11,7 @@ from trimlab.networks.network import Network
 from trimlab.records import Log
 from trimlab.training.distillation import Distillation, Guidance, Teacher
 from trimlab.training.loop import Hook, train
-from trimlab.training.schedule import Schedule, Situation
+from trimlab.training.schedule import STUDENT_PACE, Schedule, Situation
 from trimlab.training.sparsity import KeepZeros
 
 
@@ -87,15 +87,20 @@ class Trained(Step, Guidance, Schedule):
 
     #: Default epochs, as a multiple of a baseline's.
     effort: ClassVar[float] = 0.5
+    #: The default learning rate, as a multiple of a baseline's.
+    pace: ClassVar[float] = 1.0
 
     #: Forget the weights and train the new shape from the start: the control for any step.
     scratch: bool = False
 
     def resolve(self, situation: Situation) -> Self:
         if self.scratch:
-            return self.suited(replace(situation, transfer=False), max(1, self.effort))
+            return self.suited(
+                replace(situation, transfer=False), max(1, self.effort), STUDENT_PACE
+            )
         # Pretrained knowledge that a step cuts away is slow to regain from few images.
-        return self.suited(situation, max(1, self.effort) if situation.transfer else self.effort)
+        effort = max(1, self.effort) if situation.transfer else self.effort
+        return self.suited(situation, effort, self.pace)
 
     def unused(self) -> set[str]:
         return self.unused_guidance()

@@ -36,7 +36,7 @@ def check_trained(network: Network, data: Data, normalisation_given: bool) -> No
                 [
                     f"The trained model scores {right.mean():.0%} on validation images: {verdict}.",
                     "The likely causes are another class order (model.classes) or another "
-                    "preprocessing (model.mean, model.std, model.resize, data.size) than in training.",
+                    "preprocessing (model.mean, model.std, model.resize, data.size).",
                     *filter(None, hints),
                 ]
             )

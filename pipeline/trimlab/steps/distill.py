@@ -9,7 +9,7 @@ from trimlab.networks.network import Network
 from trimlab.options import Count, Share, Width, filled
 from trimlab.steps.base import Trained
 from trimlab.steps.students import PRETRAINED_STUDENT, replacement, short_name
-from trimlab.training.schedule import Situation
+from trimlab.training.schedule import STUDENT_PACE, Situation
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +46,7 @@ class Distill(Trained):
             depth=2 if situation.colour else 1,
             resolution=0.714 if fewer_pixels else 1.0,
         )
-        return step.suited(replace(situation, transfer=pretrained), effort=3)
+        return step.suited(replace(situation, transfer=pretrained), effort=3, pace=STUDENT_PACE)
 
     def unused(self) -> set[str]:
         unused = super().unused()

@@ -10,6 +10,7 @@ from trimlab.networks.factors import Factored, separable
 from trimlab.networks.network import Network
 from trimlab.options import Count
 from trimlab.steps.factoring import LayerFactoring
+from trimlab.training.schedule import STUDENT_PACE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +21,7 @@ class Factorise(LayerFactoring):
     spread: ClassVar = {"scratch": (False, True)}
     # Equal to a baseline's, so that the from-scratch row gets the same compute.
     effort = 1.0
+    pace = STUDENT_PACE
 
     #: Spatial filters for each input channel.
     rank: Count = 1

@@ -7,7 +7,7 @@ from trimlab.networks.network import Network
 from trimlab.options import Share, Width
 from trimlab.steps.base import Trained
 from trimlab.steps.students import PRETRAINED_STUDENT, replacement, short_name
-from trimlab.training.schedule import Situation
+from trimlab.training.schedule import STUDENT_PACE, Situation
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +24,7 @@ class Mobilenet(Trained):
         usual = situation.pretrained and self.width == 1
         pretrained = usual if self.pretrained is None else self.pretrained
         step = replace(self, pretrained=pretrained)
-        return step.suited(replace(situation, transfer=pretrained), effort=2)
+        return step.suited(replace(situation, transfer=pretrained), effort=2, pace=STUDENT_PACE)
 
     def unused(self) -> set[str]:
         return super().unused() | ({"width"} if self.pretrained else set())

@@ -70,8 +70,8 @@ class _Codebook(nn.Module):
 def kmeans(values: torch.Tensor, clusters: int) -> tuple[torch.Tensor, torch.Tensor]:
     """Centroids and each value's nearest. They start evenly spaced, which keeps the rare large
     weights represented."""
-    ends = values.aminmax() if len(values) else (0.0, 0.0)
-    centroids = torch.linspace(*ends, clusters)
+    low, high = map(float, values.aminmax() if len(values) else (0, 0))
+    centroids = torch.linspace(low, high, clusters)
     for _ in range(_KMEANS_ROUNDS):
         nearest = torch.bucketize(values, (centroids[1:] + centroids[:-1]) / 2)
         centroids = centroids.scatter_reduce(0, nearest, values, "mean", include_self=False)

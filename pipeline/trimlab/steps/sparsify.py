@@ -17,7 +17,7 @@ class Sparsify(Trained):
     headline = "sparsity"
     effort = 1.0
 
-    sparsity: Fraction = 0.88
+    sparsity: Fraction = 0.87
     penalty: NonNegative = 1e-6
     norm: Literal[1, 2] = 1
 

@@ -8,6 +8,9 @@ from pydantic import Field
 
 from trimlab.options import NonNegative, Positive, filled
 
+# Narrow and separable layers start with larger weights than a baseline's, and need larger steps.
+STUDENT_PACE = 3.0
+
 
 @dataclass(frozen=True)
 class Situation:
@@ -37,8 +40,8 @@ class Schedule:
     weight_decay: NonNegative = 0.05
     jitter: Annotated[float, Field(ge=0, le=0.9)] | None = None
 
-    def suited(self, situation: Situation, effort: float = 1.0) -> Self:
-        """Fill in the defaults. `effort` scales the epochs that a baseline would get."""
+    def suited(self, situation: Situation, effort: float = 1.0, pace: float = 1.0) -> Self:
+        """Fill in the defaults. `effort` and `pace` scale a baseline's epochs and Muon rate."""
         usual_batch = 128 if situation.small else 32
         batch = max(2, min(usual_batch, max(16, situation.images // 32), situation.images))
         steps = math.ceil(situation.images / batch)
@@ -54,7 +57,7 @@ class Schedule:
             batch_size=batch,
         )
         if schedule.optimiser == "muon":
-            schedule = filled(schedule, lr=4e-3)
+            schedule = filled(schedule, lr=round(4e-3 * pace, 6))
         if not situation.small:
             return filled(schedule, jitter=0.35)
         # A short run cannot overfit, and learns sooner from unshifted images.

@@ -1,0 +1,1 @@
+"""What trimlab is measured against."""
