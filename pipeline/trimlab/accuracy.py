@@ -8,14 +8,14 @@ METRICS = ("accuracy", "balanced_accuracy")
 
 
 def accuracy(predicted: np.ndarray, labels: np.ndarray, metric: str) -> float:
-    return round(float(_weights(labels, metric) @ (predicted == labels)), 10)
+    return round(float(image_weights(labels, metric) @ (predicted == labels)), 10)
 
 
 def paired_change(
     predicted: np.ndarray, reference: np.ndarray, labels: np.ndarray, metric: str
 ) -> tuple[float, tuple[float, float]]:
     """The change from `reference`, with its 95% interval."""
-    weights = _weights(labels, metric)
+    weights = image_weights(labels, metric)
     gains = (predicted == labels).astype(float) - (reference == labels)
     change = round(float(weights @ gains), 10)
     # Half an image gained and half lost (Agresti and Min 2005) keep few disagreements honest.
@@ -24,6 +24,6 @@ def paired_change(
     return change, (change - margin, change + margin)
 
 
-def _weights(labels: np.ndarray, metric: str) -> np.ndarray:
+def image_weights(labels: np.ndarray, metric: str) -> np.ndarray:
     weights = np.ones(len(labels)) if metric == "accuracy" else 1 / np.bincount(labels)[labels]
     return weights / weights.sum()

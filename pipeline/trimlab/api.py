@@ -1,7 +1,7 @@
 """trimlab from Python. No Hydra, and nothing of the caller's is changed."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from copy import deepcopy
 from dataclasses import replace
 from os import PathLike
@@ -100,8 +100,11 @@ def _by_split(data: Dataset | Sequence[Dataset] | Mapping[str, Dataset]) -> Mapp
 
 def _as_given(settings: Settings, pictures: Pictures) -> Settings:
     """Square images of one size have been through the Dataset's own resize and crop already."""
-    sizes = {pictures.header(i)[1] for i in range(0, len(pictures), len(pictures) // 32 + 1)}
-    (width, height), *others = sizes
+    sizes = set()
+    for index in range(0, len(pictures), len(pictures) // 32 + 1):
+        with suppress(OSError):
+            sizes.add(pictures.header(index)[1])
+    (width, height), *others = sizes or [(0, 1)]
     if others or width != height or settings.data.size:
         return settings
     model = filled(settings.model, resize=width)

@@ -9,7 +9,7 @@ from trimlab.console import say, show_table, warn
 from trimlab.data.cache import ImageCache
 from trimlab.data.dataset import Data, DataSettings, list_images, prepare
 from trimlab.data.pictures import Listing
-from trimlab.errors import TrimlabError, UnsupportedError
+from trimlab.errors import TrimlabError, UnsupportedError, gist
 from trimlab.files import digest
 from trimlab.maker import Maker
 from trimlab.plan import Node
@@ -91,10 +91,10 @@ class Job:
                         f"in {model.log.seconds:.0f} s"
                     )
                 self.store.enrol(self.study.id, Member(self.store.model(node.key).name, node.key))
-            except TrimlabError as error:
+            except Exception as error:  # out of memory, say, or a fault in a user's step
                 if node is self.root:
                     raise
-                self.failed[node.name] = str(error).removesuffix(".")
+                self.failed[node.name] = _cause(error)
                 warn(f"{node.name} failed: {self.failed[node.name]}.")
         for name, reason in (self.skipped | self.failed).items():
             self.store.enrol(self.study.id, Member(name, reason=reason))
@@ -128,8 +128,8 @@ class Job:
             try:
                 if not self.store.has_model(node.key):
                     self.maker.shape(node)
-            except UnsupportedError as error:
-                return node.name, str(error)
+            except Exception as error:  # a library may fail on a network in any way
+                return node.name, _cause(error)
         return None
 
 
@@ -149,6 +149,11 @@ def _open(settings: DataSettings, artifacts: Path) -> tuple[Listing, ImageCache]
     listing = list_images(settings, artifacts / "downloads")
     home = digest(settings.source, settings.root and settings.root.expanduser().resolve())
     return listing, ImageCache(listing.pictures, artifacts / "images" / home)
+
+
+def _cause(error: Exception) -> str:
+    ours = isinstance(error, TrimlabError)
+    return (str(error) if ours else f"{type(error).__name__}: {gist(error)}").removesuffix(".")
 
 
 def _slug(text: str) -> str:

@@ -63,8 +63,8 @@ class Maker:
         schedule = node.step if node.parent else self.schedule
         if not isinstance(schedule, Schedule) or not schedule.epochs or not schedule.batch_size:
             return 0.0
-        network = self.shape(node).copy().train().to(self.device)
-        images = network.example(schedule.batch_size).contiguous(memory_format=torch.channels_last)
+        network = self.shape(node).copy().train().place(self.device)
+        images = network.example(schedule.batch_size)
         for _ in range(3):
             started = time.perf_counter()
             with autocast(network, self.device):

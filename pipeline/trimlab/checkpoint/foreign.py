@@ -2,7 +2,7 @@
 
 import argparse
 import zipfile
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -23,9 +23,9 @@ def load_into(module: nn.Module, path: Path) -> None:
     """Load every weight of `module`, or raise an error that names the layers at fault."""
     own = module.state_dict()
     found = _under_best_prefix(_read(path), own)
-    # Older checkpoints have no batch counters, and torchvision's auxiliary heads are not built.
+    # Counters and torchvision's auxiliary heads play no part in a prediction.
     missing = [k for k in own if k not in found and not k.endswith("num_batches_tracked")]
-    extra = [k for k in found if k not in own and not k.lower().startswith("aux")]
+    extra = [k for k in found if k not in own and not k.lower().startswith(("aux", "n_averaged"))]
     misshapen = [
         f"{key} is {tuple(found[key].shape)} where the model has {tuple(own[key].shape)}"
         for key in own
@@ -37,7 +37,8 @@ def load_into(module: nn.Module, path: Path) -> None:
         if 0 < len(misshapen) <= 2 and not missing + extra:
             advice += "; if it has other classes than the data, list them all in model.classes"
         raise TrimlabError("\n".join([f"{path} does not fit the model.", *lines, advice + "."]))
-    module.load_state_dict(own | {key: found[key] for key in own if key in found})
+    own.update({key: found[key] for key in own if key in found})  # keeps the dict's metadata
+    module.load_state_dict(own)
 
 
 def _read(path: Path) -> Tensors:
@@ -83,7 +84,10 @@ def _unpickle(path: Path) -> Any:
 
 
 def _stand_in(name: str) -> type:
-    return type(name.rpartition(".")[2], (_Inert,), {})
+    name = name.rpartition(".")[2]
+    # torch's safe reader puts items only into plain dicts.
+    as_dict = {"__new__": lambda *_: OrderedDict()} if name.lower().endswith("dict") else {}
+    return type(name, (_Inert,), as_dict)
 
 
 def _unwrapped(key: object) -> str:

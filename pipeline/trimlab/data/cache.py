@@ -78,7 +78,12 @@ class ImageCache:
             if not folder.exists():
                 self._drop_outdated()
                 with staged(folder) as temporary:
-                    self._write(temporary, preprocess, chosen.tolist())
+                    unreadable = self._write(temporary, preprocess, chosen.tolist())
+                    # A selection is of pictures that were readable when the run began.
+                    if unreadable and indices is not None:
+                        raise TrimlabError(
+                            f"{self.pictures.name(unreadable[0])} can no longer be read. Run again."
+                        )
         shape = (len(chosen), preprocess.crop, preprocess.crop, preprocess.channels)
         return Decoded(
             np.memmap(folder / "pixels", np.uint8, "r", shape=shape),
@@ -94,7 +99,9 @@ class ImageCache:
                 sides.append(min(header[1]))
         return Survey(1 if modes <= GREY_MODES else 3, int(np.median(sides or 0)))
 
-    def _write(self, folder: Path, preprocess: Preprocess, indices: list[int]) -> None:
+    def _write(self, folder: Path, preprocess: Preprocess, indices: list[int]) -> list[int]:
+        """Returns the pictures that could not be read, which are left blank."""
+
         def decode(index: int) -> tuple[bytes, bytes]:
             image = self.pictures.open(index).convert("RGB")
             state = hashlib.sha256(image.tobytes())
@@ -112,6 +119,7 @@ class ImageCache:
                 pixels.write(result[0])
                 digests.write(result[1])
         (folder / "unreadable.json").write_text(json.dumps(unreadable))
+        return [index for index, _ in unreadable]
 
     def _each(
         self, read: Callable[[int], T], indices: Sequence[int], verb: str
@@ -141,4 +149,4 @@ class ImageCache:
 def _reason(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return error.strerror
-    return "not an image that Pillow reads" if "cannot identify" in str(error) else gist(error)
+    return gist(error)

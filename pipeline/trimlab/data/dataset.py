@@ -113,7 +113,7 @@ def prepare(
     trained: bool,
 ) -> Data:
     """`classes` is the order of the model's outputs; `trained`, that it comes ready-trained."""
-    if trained and not any(listing.splits) and not settings.unseen:
+    if trained and not {"val", "test"} & {*listing.splits} and not settings.unseen:
         raise TrimlabError(
             "The trained model may have seen any of these images, which would flatter it. Give "
             "its held-out images as a val or test split, or say that it has seen none of them: "

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -74,9 +75,8 @@ def read_datasets(
         if name and name.lower() not in SPLIT_NAMES:
             raise TrimlabError(f"{name!r} is not a split. {suggest(name, SPLIT_NAMES)}")
     items: ConcatDataset = ConcatDataset(sets.values())
-    first = items[0][0]
     # A Dataset may give plain [0, 1] images to a model that wants them normalised.
-    plain = isinstance(first, Image.Image) or not (mean or std) or _in_unit_range(items)
+    plain = not (mean or std) or _in_unit_range(items)
     pictures = DatasetPictures(items, *([[0], [1]] if plain else [mean or [0], std or [1]]))
     own = [_class_names(dataset) for dataset in sets.values()]
     sizes = np.diff([0, *items.cumulative_sizes])
@@ -84,8 +84,13 @@ def read_datasets(
     splits = []
     for name, names, size in zip(sets, own, sizes, strict=True):
         for _ in range(size):
-            labels.append(_label(pictures.item(len(labels))[1], names, classes))
+            try:
+                labels.append(_label(pictures.item(len(labels))[1], names, classes))
+            except OSError:  # decoding names it, together with the other unreadable images
+                labels.append("")
         splits += [SPLIT_NAMES.get(name.lower(), "")] * size
+    any_class = max(labels)
+    labels = [label or any_class for label in labels]
     order = max(own, key=len)
     if not order and not classes and all(label.isdecimal() for label in labels):
         order = [str(index) for index in range(max(map(int, labels)) + 1)]
@@ -93,9 +98,12 @@ def read_datasets(
 
 
 def _in_unit_range(items: ConcatDataset) -> bool:
-    spread = np.linspace(0, len(items) - 1, 64, dtype=int)
-    images = (torch.as_tensor(items[int(index)][0]) for index in spread)
-    return all(image.min() >= 0 and image.max() <= 1 for image in images)
+    for index in np.linspace(0, len(items) - 1, 64, dtype=int).tolist():
+        with suppress(OSError), torch.random.fork_rng(devices=[]):
+            image = items[index][0]
+            if not isinstance(image, Image.Image) and (image.min() < 0 or image.max() > 1):
+                return False
+    return True
 
 
 def _class_names(dataset: Dataset) -> list[str]:

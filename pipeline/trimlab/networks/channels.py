@@ -62,6 +62,7 @@ def _coupled(network: Network, norm: int, grouped: dict[nn.Module, nn.Conv2d]) -
         )
     layers = network.layers()
     names = {layer: name for name, layer in layers.items()}
+    # Over all the tied weights, not the filters alone: after batch norm their scale means little.
     importance = tp.importance.GroupMagnitudeImportance(p=norm, normalizer=None)
     found = []
     for group in graph.get_all_groups(ignored_layers=[list(layers.values())[-1]]):
@@ -148,7 +149,8 @@ def _group_width(conv: nn.Conv2d) -> int:
 def _has_heads(module: nn.Module) -> bool:
     from timm.layers import Attention
 
-    return type(module) is Attention and module.gate is None and type(module.norm) is nn.Identity
+    plain = type(module) is Attention and type(module.norm) is nn.Identity
+    return plain and getattr(module, "gate", None) is None
 
 
 def _heads(name: str, attention: Any, norm: int) -> Channels:

@@ -50,6 +50,7 @@ class Network(nn.Module):
         self.resolution = preprocess.crop
         #: What later training must preserve in the weights.
         self.constraint: Literal["sparse", "shared"] | None = None
+        self._needs_plain_layout = False
         self.base_outline = outline(body)
         self.normalise(mean, std)
         self.eval()
@@ -63,7 +64,22 @@ class Network(nn.Module):
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         if self.resolution != self.preprocess.crop:
             images = F.interpolate(images, self.resolution, mode="bilinear")
-        return self.body((images - self.mean) / self.std)
+        if self._needs_plain_layout:
+            images = images.clone(memory_format=torch.contiguous_format)
+        logits = self.body((images - self.mean) / self.std)
+        # In training, Inception and its kin add the outputs of auxiliary heads.
+        return logits[0] if isinstance(logits, tuple) else logits
+
+    def place(self, device: torch.device, fast: bool = True) -> Self:
+        """Move to `device`, in the faster channels-last layout if `fast` and the network's code
+        allows: `features.view(batch, -1)` does not."""
+        layout = torch.channels_last if fast else torch.contiguous_format
+        self._needs_plain_layout = False
+        self.to(device, memory_format=layout)  # type: ignore[call-overload]
+        if fast and not self.runs():
+            self.place(device, fast=False)
+            self._needs_plain_layout = True
+        return self
 
     def see_at(self, resolution: int) -> None:
         """Photographs are resized anyway, so their file takes fewer pixels. Small images are used
@@ -115,6 +131,11 @@ class Network(nn.Module):
         for module in self.body.modules():
             if reset := getattr(module, "reset_parameters", None):
                 reset()
+                continue
+            # Tokens, position embeddings and fused projections have no reset of their own.
+            for parameter in module.parameters(recurse=False):
+                if parameter.ndim > 1:
+                    nn.init.trunc_normal_(parameter, std=0.02)
 
     @property
     def title(self) -> str:

@@ -88,7 +88,9 @@ def create(
     small = preprocess.small
     channels = preprocess.channels if family in OWN else usual.preprocess.channels
     # Pretrained strides would leave a small image a single pixel within a few layers.
-    side = scaled_side(SMALL if small and pretrained else preprocess.crop, resolution)
+    side = scaled_side(
+        SMALL if small and pretrained and not as_published else preprocess.crop, resolution
+    )
     if family == "torchvision" and small and not (pretrained or as_published):
         name = f"{name}_bn" if name.startswith("vgg") and not name.endswith("_bn") else name
     # MobileNet's resolution multiplier changes its input, not its depth.
@@ -155,7 +157,13 @@ def _timm(blueprint: Blueprint, pretrained: bool) -> nn.Module:
 
     fixed = habits("timm", blueprint.name).fixed_size
     options: dict[str, Any] = {"img_size": blueprint.size} if fixed else {}
-    return timm.create_model(blueprint.name, pretrained, num_classes=blueprint.classes, **options)
+    body = timm.create_model(blueprint.name, pretrained, num_classes=blueprint.classes, **options)
+    if pretrained and blueprint.classes != timm_config(blueprint.name)["num_classes"]:
+        # Some families scale a new head for 1,000 classes: with few, its noise swamps the body.
+        head: Any = body.get_classifier()  # type: ignore[operator]
+        if isinstance(head, nn.Linear | nn.Conv2d):
+            head.reset_parameters()
+    return body
 
 
 def _torchvision_weights(name: str) -> Any:
@@ -180,8 +188,14 @@ def _torchvision(blueprint: Blueprint, pretrained: bool) -> nn.Module:
     if pretrained:
         own = body.state_dict()
         published = models.get_model(name, weights="DEFAULT").state_dict()
-        fitting = {k: v for k, v in published.items() if k in own and own[k].shape == v.shape}
-        body.load_state_dict(fitting, strict=False)
+        if name.startswith("vit_"):
+            patch = body.patch_size
+            published = models.vision_transformer.interpolate_embeddings(
+                blueprint.size, patch, published
+            )
+        # In place: the dict's own metadata tells some networks how to read it.
+        own.update({k: v for k, v in published.items() if k in own and own[k].shape == v.shape})
+        body.load_state_dict(own)
     return body
 
 

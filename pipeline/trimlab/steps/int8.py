@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from trimlab.accuracy import METRICS, accuracy
+from trimlab.accuracy import METRICS, accuracy, image_weights
 from trimlab.errors import UnsupportedError, listed
 from trimlab.measure.scoring import logits_of
 from trimlab.networks.network import Network
@@ -33,8 +33,9 @@ class Int8(Encoding):
             predicted = run(content, split=data.val).argmax(1)
             return np.array([accuracy(predicted, data.val.labels, metric) for metric in METRICS])
 
-        # One changed image says nothing, however small the validation set.
-        floor = scores(onnx) - max(self.tolerance / 100, 1 / len(data.val)) - 1e-9
+        # Two changed images say nothing, however small the validation set.
+        noise = np.array([2 * image_weights(data.val.labels, metric).max() for metric in METRICS])
+        floor = scores(onnx) - noise.clip(self.tolerance / 100) - 1e-9
         calibration = data.training_sample(self.calibration_images)
         with calibrated(onnx, data.batches(calibration, network.preprocess)) as quantiser:
             layers = quantiser.layers

@@ -19,6 +19,7 @@ from trimlab.data.images import SMALL, Interpolation, Preprocess
 from trimlab.errors import TrimlabError, gist
 from trimlab.files import digest, file_digest
 from trimlab.networks import user_code, zoo
+from trimlab.networks.edits import outline
 from trimlab.networks.network import Blueprint, Network
 from trimlab.options import Pixels, Positive, Share, Width
 
@@ -107,8 +108,8 @@ class Baseline:
                 self.name,
                 preprocess,
                 classes,
-                pretrained=self.pretrained and not self.trained,
-                download=download,
+                pretrained=self.pretrained,
+                download=download and not self.trained,
                 as_published=self.trained,
                 **{key: getattr(settings, key) for key in sorted(keys)},
             )
@@ -139,18 +140,12 @@ class Baseline:
 
     def identity(self, classes: int) -> object:
         """Everything that the baseline's weights start from."""
-        parts = [
-            {**self.describe(), "checkpoint": self.checkpoint and file_digest(self.checkpoint)}
-        ]
-        if factory := self.factory(classes):
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(0)
-                body = factory()
-            kinds = {type(m) for m in body.modules() if not type(m).__module__.startswith("torch.")}
-            state = [t.flatten().view(torch.uint8).numpy().data for t in body.state_dict().values()]
-            sources = sorted(map(user_code.source_digest, kinds))
-            return [parts, self.trained, digest(repr(body), sources, *state)]
-        return parts
+        factory = self.factory(classes)
+        described = {
+            **self.describe(),
+            "checkpoint": self.checkpoint and file_digest(self.checkpoint),
+        }
+        return [described, *([_fingerprint(factory), asdict(self._habits)] if factory else [])]
 
     def _identify(self) -> tuple[str, str]:
         settings = self.settings
@@ -218,3 +213,15 @@ class Baseline:
                 f"{len(classes)} classes. List all of its classes, in order, in model.classes."
             )
         return network
+
+
+def _fingerprint(factory: Factory) -> str:
+    """Of a user's network: its code, its modules' attributes and its tensors."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        body = factory()
+    modules = outline(body)
+    own = {kind for kind, _ in modules.values() if not kind.__module__.startswith("torch.")}
+    tensors = (*body.parameters(), *body.buffers())
+    values = [tensor.detach().flatten().view(torch.uint8).numpy().data for tensor in tensors]
+    return digest(repr(body), modules, sorted(map(user_code.source_digest, own)), *values)

@@ -88,7 +88,7 @@ class Prune(Trained):
                     if len(gone):
                         indices = gone * channels.block + torch.arange(channels.block)
                         channels.remove(sorted(indices.flatten().tolist()))
-        except (RuntimeError, IndexError, TypeError) as error:
+        except Exception as error:  # its tracing fails in many ways
             raise UnsupportedError(f"Torch-Pruning cannot prune it: {gist(error)}") from None
         if not network.runs():
             raise UnsupportedError(f"{network.title} no longer runs once its channels are removed")

@@ -50,8 +50,7 @@ class Teacher:
     """A frozen network that answers for the very picture the student sees, at its own size."""
 
     def __init__(self, network: Network, device: torch.device) -> None:
-        self.network = network.copy().eval().requires_grad_(False)
-        self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = network.copy().eval().requires_grad_(False).place(device)
         self.device, self.precision = device, autocast(network, device)
         self._kept: dict[object, torch.Tensor] = {}
 

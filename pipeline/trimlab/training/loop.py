@@ -112,8 +112,8 @@ def predict(network: Network, data: Data, split: Split) -> np.ndarray:
 
 @contextmanager
 def _on_device(network: Network, device: torch.device) -> Iterator[None]:
-    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network.place(device)
     try:
         yield
     finally:
-        network.eval().to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        network.eval().place(torch.device("cpu"), fast=False)

@@ -1,0 +1,51 @@
+import contextlib
+import struct
+import zlib
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from conftest import network
+from trimlab.checkpoint import packed
+from trimlab.errors import TrimlabError
+
+
+def shared(density=0.2, values=16):
+    built = network("student", width=0.25)
+    for layer in built.layers().values():
+        codes = torch.randint(values, layer.weight.shape)
+        layer.weight.data = torch.randn(values)[codes] * (torch.rand(codes.shape) < density) + 0.0
+    return built
+
+
+@given(density=st.sampled_from([0, 0.001, 0.01, 0.3, 1]), values=st.sampled_from([1, 16, 256, 999]))
+def test_weights_come_back_exactly(density, values):
+    built = shared(density, values)
+    _, tensors = packed.unpack(packed.pack(built), Path())
+    torch.testing.assert_close(tensors, dict(built.body.state_dict()), rtol=0, atol=0)
+
+
+def test_damage_is_named():
+    content, path = packed.pack(shared()), Path("model.trim")
+    newer = content[:8] + struct.pack("<I", 2) + content[12:]
+    flipped = content[:-5] + bytes([content[-5] ^ 1]) + content[-4:]
+    cases = {b"": "not a whole", content[:-1]: "cut short", flipped: "checksum", newer: "format 2"}
+    for damaged, message in cases.items():
+        path.write_bytes(damaged)
+        with pytest.raises(TrimlabError, match=message):
+            packed.load(path)
+
+
+def test_damage_behind_a_valid_checksum_raises_only_our_error():
+    content, path = packed.pack(shared()), Path("model.trim")
+    refused = 60
+    for at in torch.randint(20, len(content), (refused,)).tolist():
+        rest = content[20:at] + bytes([content[at] ^ 0x55]) + content[at + 1 :]
+        path.write_bytes(content[:16] + struct.pack("<I", zlib.crc32(rest)) + rest)
+        with contextlib.suppress(TrimlabError):
+            packed.load(path)
+            refused -= 1
+    assert refused > 10
