@@ -3,15 +3,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
-STAGES := all baseline prune distill mobilenet factorise lowrank resolution run \
+STAGES := all baseline prune distill mobilenet factorise lowrank resolution sparsify share int8 run \
 	measure report export inspect paper predict
 export ARGS
+
+STRAY := $(strip $(foreach name,$(.VARIABLES),$(if $(findstring command line,$(origin $(name))),$(name))))
+ifneq ($(filter-out ARGS PYTHON VENV,$(STRAY)),)
+$(error Settings go in ARGS, as in: make prune ARGS="prune.ratio=0.7")
+endif
 
 .PHONY: $(STAGES) install test lint bench
 
 # xargs honours quotes but no other shell syntax, so range(1,4) and [a,b] arrive as typed.
 $(STAGES): $(INSTALLED)
-	@printf '%s\n' "$@ $$ARGS" | xargs $(BIN)/trimlab
+	@printf '%s\n' "$@ $$ARGS" | xargs -x -n 9999 $(BIN)/trimlab
 
 install: $(INSTALLED)
 

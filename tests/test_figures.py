@@ -17,11 +17,10 @@ def study(budget, **figures):
     """Each row is (validation, balanced validation, test accuracy, latency, megabytes)."""
     models, latency, predictions = [], {}, {"labels/test": np.zeros(1000, int)}
     for name, (val, balanced, test, ms, megabytes) in figures.items():
-        step = "int8" if name == "int8" else name
         models.append(
             Model(
                 name=name, key=name, method=name, parent=None if name == "baseline" else "baseline",
-                encoded=False, seed=0, network="net", settings=[{"step": step}], constraint=None,
+                encoded=False, seed=0, network="net", settings=[{"step": name}], constraint=None,
                 input={"crop": 8, "resize": 8, "channels": 1, "squash": False, "interpolation": ""},
                 params=1, macs=1, size_bytes=int(megabytes * 1e6), packed_bytes=None, sha256=name,
                 val_accuracy=val, val_balanced_accuracy=balanced, test_accuracy=test,

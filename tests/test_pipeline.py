@@ -93,12 +93,29 @@ def test_nothing_stale_is_reused_and_no_report_is_lost(cli, idx, tmp_path):
     assert baseline().results.models[0].sha256 == first.models[0].sha256
 
 
+def test_later_stages_stay_with_the_study_that_was_run(cli, tiny):
+    first = cli("baseline", *tiny, "seed=1", "measure.batch_size=2", "budget.accuracy_drop=3")
+    for words in (["export"], ["export", "paths.report=typo"]):
+        assert "no models to export" in cli(*words).err
+    assert "Repeat that study's" in cli("measure", f"paths.report={first.folder}").err
+    before = first.results
+    assert cli("export", *tiny).status == 0
+    assert cli("report", *tiny).results == before
+    fresh = cli("report", *tiny, "measure.fresh=true")
+    assert fresh.trained == []
+    assert fresh.results.sitting.id != before.sitting.id
+    assert (fresh.results.sitting.machine, fresh.results.budget) == (
+        before.sitting.machine,
+        before.budget,
+    )
+
+
 def test_a_sweep_trains_every_job_and_reports_once(cli, tiny):
     swept = cli(
-        "prune", "prune.ratio=range(0.1,0.35,0.1)", "-m", *tiny, "prune.epochs=0", "prune.align=1"
+        "prune", "prune.ratio=range(0.3,0.9,0.3)", "-m", *tiny, "prune.epochs=0", "prune.align=1"
     )
     ratios = [row.settings[-1]["ratio"] for row in swept.results.models[1:]]
-    assert ratios == [0.1, 0.2, 0.3]
+    assert ratios == [0.3, 0.6]
     assert swept.out.count("Report:") == 1
 
 
@@ -107,6 +124,11 @@ def test_a_failing_job_fails_the_sweep_and_the_others_finish(cli, tiny):
     assert swept.status == 1
     assert "diverged" in swept.out
     assert swept.trained == ["baseline", "distill-epochs_2-lr_0.01"]
+
+
+def test_a_failing_baseline_does_not_end_the_sweep(cli, tiny):
+    swept = cli("baseline", "-m", *tiny, "train.lr=1e30,0.01")
+    assert (swept.status, swept.trained, swept.out.count("Report:")) == (1, ["baseline"], 1)
 
 
 def test_chains_share_their_beginning_and_deep_compression_loads_back(cli, tiny):
@@ -171,6 +193,7 @@ def test_a_dry_run_trains_nothing(cli, tiny):
         ("all data=cifar10 data.root=.", "does not hold CIFAR10"),
         ("all data=mnist", "There is no data=mnist"),
         ("all model=timm model.name=resnet81", "timm has no network"),
+        ("all distill.student=timm:resnet81", "timm has no network"),
         ("prun", "Did you mean prune?"),
         ("prune prune.ratio=0.1,0.2", "Add -m"),
         ("prune -m prune.ratio=0.5,1.5", "must be less than 1"),

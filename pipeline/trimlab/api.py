@@ -17,7 +17,7 @@ from trimlab.checkpoint import packed, weights
 from trimlab.data.cache import ImageCache
 from trimlab.data.pictures import SPLITS, Pictures
 from trimlab.data.torch_sets import read_datasets
-from trimlab.errors import TrimlabError
+from trimlab.errors import TrimlabError, listed
 from trimlab.job import Job, load_data
 from trimlab.networks.network import Network
 from trimlab.options import filled
@@ -49,7 +49,10 @@ def compare(model: nn.Module, data: Images, *, trained: bool = True, **settings:
         values[group] = {key: values.pop(key) for key in keys if key in values}
     values["model"]["family"] = "custom"
     if isinstance(data, str | PathLike):
-        values["data"] |= {"source": "csv" if Path(data).is_file() else "folder", "root": data}
+        values["data"] |= {
+            "source": "csv" if Path(data).expanduser().is_file() else "folder",
+            "root": data,
+        }
     if trained and "train" in values:
         raise TrimlabError("train= has no effect on a trained model. Pass trained=False too.")
     chosen = read_settings(values)
@@ -66,6 +69,11 @@ def compare(model: nn.Module, data: Images, *, trained: bool = True, **settings:
             chosen = _as_given(chosen, listing.pictures)
         baseline = Baseline(chosen.model, _unwrapped(model), trained)
         job = Job(chosen, chains, baseline, load_data(chosen, baseline, source))
+        given_keys = {
+            f"{name}.{key}" for name, section in chosen.sections.items() for key in section
+        }
+        if unused := sorted(given_keys - plan.used_step_keys(chains, job.situation)):
+            raise TrimlabError(f"{listed(unused)} would have no effect on this comparison.")
         outcomes = run_jobs([job])
     for outcome in outcomes:
         outcome.announce()

@@ -1,6 +1,10 @@
 """Terminal output. Markup is off, so that users' names and paths stay text."""
 
+import shlex
+import shutil
+import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from rich import box
 from rich.console import Console
@@ -16,6 +20,16 @@ def say(message: str, style: str | None = None) -> None:
 
 def warn(message: str) -> None:
     say(message, "yellow")
+
+
+def program(name: str) -> str:
+    """How to type one of this environment's commands: under make, they are not on the PATH."""
+    path = Path(sys.executable).with_name(name)
+    if shutil.which(name) or not path.exists():
+        return name
+    return shlex.quote(
+        str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    )
 
 
 def progress_bar() -> Progress:

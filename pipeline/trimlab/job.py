@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from trimlab import plan
-from trimlab.console import say, show_table, warn
+from trimlab.console import say, warn
 from trimlab.data.cache import ImageCache
 from trimlab.data.dataset import Data, DataSettings, list_images, prepare
 from trimlab.data.pictures import Listing
@@ -16,7 +16,7 @@ from trimlab.plan import Node
 from trimlab.records import Study
 from trimlab.settings import Settings
 from trimlab.steps.origin import Baseline
-from trimlab.store import Member, Store
+from trimlab.store import Store
 from trimlab.training.device import choose_device
 from trimlab.training.schedule import Situation
 
@@ -78,8 +78,9 @@ class Job:
             raise TrimlabError("None of the stage's models can be made from this network.")
         self.nodes = list(nodes.values())
 
-    def run(self) -> None:
-        """Make what is missing. One model's failure does not stop the others."""
+    def run(self, alone: bool) -> None:
+        """Make what is missing. A failure stops only what depends on it; for a job that runs
+        `alone`, a failed baseline leaves nothing to go on with, and is raised."""
         for node in self.nodes:
             if any(ancestor.name in self.failed for ancestor in node.lineage()):
                 continue
@@ -90,38 +91,12 @@ class Job:
                         f"{node.name}: {model.val_accuracy:.2%} on validation images, "
                         f"in {model.log.seconds:.0f} s"
                     )
-                self.store.enrol(self.study.id, Member(self.store.model(node.key).name, node.key))
+                self.store.enrol(self.study.id, node.key, node.parent.key if node.parent else None)
             except Exception as error:  # out of memory, say, or a fault in a user's step
-                if node is self.root:
+                if node is self.root and alone:
                     raise
                 self.failed[node.name] = _cause(error)
                 warn(f"{node.name} failed: {self.failed[node.name]}.")
-        for name, reason in (self.skipped | self.failed).items():
-            self.store.enrol(self.study.id, Member(name, reason=reason))
-
-    def preview(self) -> None:
-        finished = {node.key for node in self.nodes if self.store.has_model(node.key)}
-        seconds = {
-            node.key: self.maker.rough_seconds(node)
-            for node in self.nodes
-            if node.key not in finished
-        }
-        say(f"Study {self.study.name}")
-        show_table(
-            ["Model", "Action", "Rough time"],
-            (
-                [node.name, "reuse", ""]
-                if node.key in finished
-                else [
-                    node.name,
-                    *(["train", _rough(s)] if (s := seconds[node.key]) else ["make", ""]),
-                ]
-                for node in self.nodes
-            ),
-            text_columns=2,
-        )
-        total = _rough(sum(seconds.values()))
-        say(f"Dry run: nothing was trained. Training would take about {total}.")
 
     def _refusal(self, lineage: list[Node]) -> tuple[str, str] | None:
         for node in lineage:
@@ -129,6 +104,8 @@ class Job:
                 if not self.store.has_model(node.key):
                     self.maker.shape(node)
             except Exception as error:  # a library may fail on a network in any way
+                if type(error) is TrimlabError:  # not the network's fault, but a wrong setting
+                    raise
                 return node.name, _cause(error)
         return None
 
@@ -158,7 +135,3 @@ def _cause(error: Exception) -> str:
 
 def _slug(text: str) -> str:
     return re.sub(r"[^\w.]+", "_", text)[:40].strip("._") or "images"
-
-
-def _rough(seconds: float) -> str:
-    return f"{seconds:.0f} s" if seconds < 90 else f"{seconds / 60:.0f} min"

@@ -44,11 +44,11 @@ class Maker:
         if node.key not in self._shapes:
             with _seeded(node.seed):
                 trained = self.store.has_network(node.key)
-                self._shapes[node.key] = self.network(node) if trained else self._reshaped(node)
+                self._shapes[node.key] = self.network(node.key) if trained else self._reshaped(node)
         return self._shapes[node.key]
 
-    def network(self, node: Node) -> Network:
-        return weights.load(self.store.weights_path(node.key), self.factory)
+    def network(self, key: str) -> Network:
+        return weights.load(self.store.weights_path(key), self.factory)
 
     def make(self, node: Node) -> Model:
         """The parent must be finished."""
@@ -60,7 +60,7 @@ class Maker:
 
     def rough_seconds(self, node: Node) -> float:
         """From one timed training step."""
-        schedule = node.step if node.parent else self.schedule
+        schedule = node.step if node.parent or self.baseline.trained else self.schedule
         if not isinstance(schedule, Schedule) or not schedule.epochs or not schedule.batch_size:
             return 0.0
         network = self.shape(node).copy().train().place(self.device)
@@ -99,7 +99,7 @@ class Maker:
 
     def _encode(self, node: Node) -> tuple[Network, Encoded, Log]:
         if node.parent and isinstance(node.step, Encoding):
-            network, context = self.network(node.parent), self._context(node)
+            network, context = self.network(node.parent.key), self._context(node)
             onnx = self.store.onnx_path(node.parent.key).read_bytes()
             with _timed(context.log):
                 return network, node.step.encode(network, onnx, context), context.log
@@ -108,13 +108,13 @@ class Maker:
             with _timed(context.log):
                 network = self._train(node, context)
             self.store.save_network(node.key, network, context.log)
-        network = self.network(node)
+        network = self.network(node.key)
         images = next(self.data.batches(self.data.val, network.preprocess))[:16]
         return network, Encoded(to_onnx(network, images)), self.store.log(node.key)
 
     def _train(self, node: Node, context: Context) -> Network:
         if node.parent and isinstance(node.step, Step):
-            return node.step.apply(self.network(node.parent), context)
+            return node.step.apply(self.network(node.parent.key), context)
         network = self.baseline.network(self.data.preprocess, self.data.classes)
         if not self.baseline.trained:
             return context.train(network, self.schedule)
@@ -126,7 +126,7 @@ class Maker:
         def teacher(which: str) -> Teacher:
             source = node.lineage()[0 if which == "baseline" else -2]
             if source.key not in self._teachers:
-                self._teachers[source.key] = Teacher(self.network(source), self.device)
+                self._teachers[source.key] = Teacher(self.network(source.key), self.device)
             return self._teachers[source.key]
 
         return Context(self.data, node.seed, self.device, node.name, teacher)

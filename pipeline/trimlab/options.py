@@ -37,15 +37,6 @@ def build(kind: type[T], values: object, section: str = "") -> T:
     return kind(**checked)
 
 
-def changed(settings: Any) -> dict[str, Any]:
-    """The fields of a dataclass that differ from their defaults."""
-    return {
-        field.name: getattr(settings, field.name)
-        for field in dataclasses.fields(settings)
-        if getattr(settings, field.name) != field.default
-    }
-
-
 def filled(settings: T, **defaults: Any) -> T:
     """A copy of a dataclass with `defaults` in the fields that were left as None."""
     unset = {key: value for key, value in defaults.items() if getattr(settings, key) is None}

@@ -128,7 +128,12 @@ def _recipe(entries: Sequence[Any], settings: Settings) -> Chain:
             )
         ((name, own),) = entry.items()
         kind, own = steps.find(str(name)), {} if own is None else own
-        values = settings.sections.get(name, {}) | own if isinstance(own, dict) else own
+        # A list of values is for the step's own stage, where each makes a row.
+        section = settings.sections.get(name, {})
+        shared = {
+            k: v for k, v in section.items() if not (k in kind.spread and isinstance(v, list))
+        }
+        values = shared | own if isinstance(own, dict) else own
         links.append(Link(name, options.build(kind, values, name), frozenset(own)))
     return _checked(Chain(tuple(links)))
 

@@ -1,27 +1,25 @@
 """The artifacts folder: finished work, found again by the hash of what made it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock, ReadWriteLock
+from filelock import FileLock, ReadWriteLock, Timeout
 
 from trimlab import records
 from trimlab.checkpoint import weights
+from trimlab.console import say
 from trimlab.files import digest, staged
 from trimlab.networks.network import Network
 from trimlab.records import Log, Model, Sitting
 
 
 @dataclass(frozen=True)
-class Member:
-    """A name in a study: a finished model's key, or the reason why there is none."""
-
-    name: str
-    key: str | None = None
-    reason: str | None = None
+class _Member:
+    key: str
+    parent: str | None
 
 
 class Store:
@@ -70,13 +68,24 @@ class Store:
         with np.load(self.onnx_path(key).with_name("predictions.npz")) as file:
             return dict(file)
 
-    def enrol(self, study: str, member: Member) -> None:
-        records.write(self.root / "studies" / study / f"{digest(member.name)}.json", member)
+    def enrol(self, study: str, key: str, parent: str | None) -> None:
+        """Add a finished model to a study. It takes the place of any older one of its name."""
+        name = digest(self.model(key).name)
+        records.write(self.root / "studies" / study / f"{name}.json", _Member(key, parent))
 
-    def members(self, study: str) -> list[Member]:
+    def finished(self, study: str) -> list[Model]:
+        """The study's models, without those that were made from a model since replaced."""
         paths = (self.root / "studies" / study).glob("[!.]*.json")
-        members = [records.read(path, Member) for path in paths]
-        return [member for member in members if member.key is None or self.has_model(member.key)]
+        members = [records.read(path, _Member) for path in paths]
+        parents = {m.key: m.parent for m in members if self.has_model(m.key)}
+
+        def rooted(key: str | None) -> bool:
+            return key is None or (key in parents and rooted(parents[key]))
+
+        return [self.model(key) for key in parents if rooted(key)]
+
+    def has_studies(self) -> bool:
+        return (self.root / "studies").exists()
 
     def sitting(self, key: str) -> Sitting | None:
         path = self.root / "sittings" / f"{key}.json"
@@ -94,7 +103,12 @@ class Store:
     @contextmanager
     def timing(self) -> Iterator[None]:
         """Waits until nothing trains in this folder, and holds new training back."""
-        with self._quiet().write_lock():
+        with ExitStack() as held:
+            try:
+                held.enter_context(self._quiet().write_lock(timeout=1))
+            except Timeout:
+                say(f"Waiting to time the models until the other run in {self.root} pauses.")
+                held.enter_context(self._quiet().write_lock())
             yield
 
     def _quiet(self) -> ReadWriteLock:

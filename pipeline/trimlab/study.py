@@ -1,5 +1,6 @@
 """From finished jobs to a measured, reported and logged study."""
 
+import math
 import platform
 import uuid
 from collections import defaultdict
@@ -9,6 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryFile
 
+from trimlab.console import say, show_table
 from trimlab.errors import TrimlabError
 from trimlab.files import digest
 from trimlab.job import Job
@@ -29,37 +31,57 @@ class Outcome:
 
     def announce(self) -> None:
         terminal.show(self.results, self.folder)
-        if self.job.nodes:  # a report that was only drawn again may have no files to log
-            Tracker(self.job.settings.wandb, self.job.store.root).log(self.results, self.folder)
+        Tracker(self.job.settings.wandb, self.job.store.root).log(self.results, self.folder)
 
 
-def run_jobs(jobs: Sequence[Job], redraw: bool = False) -> list[Outcome]:
-    """Check every job, then train them all, then measure and report each study once.
-
-    With `redraw`, a study whose artifacts are gone is drawn again from its report folder.
-    """
-    reports = _reports(jobs)
-    dry_run = jobs[0].settings.dry_run
-    stored = {folder: ReportFolder(folder).stored() for folder in reports}
-    if redraw and not dry_run and all(_only_reported(reports[f], stored[f]) for f in reports):
-        return [
-            Outcome(job, folder, ReportFolder(folder).redraw(job.settings.budget))
-            for folder, job in reports.items()
-        ]
+def run_jobs(jobs: Sequence[Job]) -> list[Outcome]:
+    """Check every job, then train them all, then measure and report each study once."""
+    reports = report_folders(jobs)
+    for folder in reports:
+        ReportFolder(folder).stored()
     for job in jobs:
         job.check()
-    if dry_run:
-        for job in jobs:
-            job.preview()
+    if jobs[0].settings.dry_run:
+        _preview(jobs)
         return []
     for folder in (*reports, *(job.store.root for job in jobs)):
         _require_writable(folder)
     for job in jobs:
-        job.run()
-    return [Outcome(job, folder, _report(job, folder)) for folder, job in reports.items()]
+        job.run(alone=len(jobs) == 1)
+    outcomes = []
+    for folder, job in reports.items():
+        unmade = [own.skipped | own.failed for own in jobs if own.study.id == job.study.id]
+        if models := job.store.finished(job.study.id):
+            skipped = {name: reason for reasons in unmade for name, reason in reasons.items()}
+            outcomes.append(Outcome(job, folder, _report(job, models, skipped, folder)))
+    return outcomes
 
 
-def _reports(jobs: Sequence[Job]) -> dict[Path, Job]:
+def _preview(jobs: Sequence[Job]) -> None:
+    lines, total = {}, 0.0
+    for job in jobs:
+        for node in job.nodes:
+            if node.key in lines:
+                continue
+            finished = job.store.has_model(node.key)
+            seconds = 0.0 if finished else job.maker.rough_seconds(node)
+            action = "reuse" if finished else "train" if seconds else "make"
+            lines[node.key] = [
+                job.study.name,
+                node.name,
+                action,
+                _rough(seconds) if seconds else "",
+            ]
+            total += seconds
+    show_table(["Study", "Model", "Action", "Rough time"], lines.values(), text_columns=3)
+    say(f"Dry run: nothing was trained. Training would take about {_rough(total)}.")
+
+
+def _rough(seconds: float) -> str:
+    return f"{math.ceil(seconds)} s" if seconds < 90 else f"{seconds / 60:.0f} min"
+
+
+def report_folders(jobs: Sequence[Job]) -> dict[Path, Job]:
     """Each study's folder, with one of its jobs. Studies that name one folder get subfolders."""
     studies: dict[Path | None, dict[str, Job]] = defaultdict(dict)
     for job in jobs:
@@ -72,11 +94,6 @@ def _reports(jobs: Sequence[Job]) -> dict[Path, Job]:
     return folders
 
 
-def _only_reported(job: Job, stored: Results | None) -> bool:
-    same_study = stored is not None and stored.study.id == job.study.id
-    return same_study and not job.store.members(job.study.id)
-
-
 def _require_writable(folder: Path) -> None:
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     try:
@@ -87,14 +104,11 @@ def _require_writable(folder: Path) -> None:
         ) from None
 
 
-def _report(job: Job, folder: Path) -> Results:
+def _report(job: Job, models: list[Model], skipped: dict[str, str], folder: Path) -> Results:
     store = job.store
-    members = store.members(job.study.id)
-    models = [store.model(member.key) for member in members if member.key]
     predictions = {"labels/val": job.data.val.labels, "labels/test": job.data.test.labels}
     for model in models:
         predictions |= {f"{model.name}/{k}": v for k, v in store.predictions(model.key).items()}
-    skipped = dict(sorted((member.name, member.reason) for member in members if member.reason))
     sitting = _sitting(job, models)
     results = assemble(job.study, models, sitting, predictions, job.settings.budget, skipped)
     files = {}
@@ -120,6 +134,7 @@ def _sitting(job: Job, models: Sequence[Model]) -> Sitting:
         latency = dict(zip(files, time_together(list(files.values()), settings), strict=True))
         sitting = Sitting(uuid.uuid4().hex, f"{datetime.now(UTC):%Y-%m-%d}", conditions, latency)
         if any(model.constraint for model in models):
-            sitting.sparse_kernels = compare_kernels(job.maker.network(job.root), settings)
+            baseline = next(model for model in models if model.parent is None)
+            sitting.sparse_kernels = compare_kernels(job.maker.network(baseline.key), settings)
     store.save_sitting(key, sitting)
     return sitting

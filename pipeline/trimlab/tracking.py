@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from trimlab.console import progress_bar, say, warn
+from trimlab.console import program, progress_bar, say, warn
 from trimlab.errors import gist
 from trimlab.files import digest, write_text
 from trimlab.records import RESULTS, Results, Row
@@ -26,7 +26,7 @@ FIGURES = (
     *("latency_ms", "latency_p95_ms", "speedup", "size_bytes", "packed_bytes"),
     *("params", "macs", "train_seconds"),
 )
-_CONNECT_SECONDS = 20
+_CONNECT_SECONDS, _UPLOAD_SECONDS = 20, 600
 
 
 class Tracker:
@@ -59,7 +59,10 @@ class Tracker:
             warn(f"wandb failed ({gist(error)}). The models and the report are safe.")
         if self.mode == "offline":
             folder = shlex.quote(str(self.home / "wandb"))
-            say(f"wandb runs are offline. To upload: wandb login && wandb sync {folder}/offline-*")
+            tool = program("wandb")
+            say(
+                f"wandb runs are offline. To upload: {tool} login && {tool} sync {folder}/offline-*"
+            )
 
     def _run_all(self, jobs: Mapping[str, Callable[[], None]]) -> None:
         with _environment(self.home / "wandb"), progress_bar() as bar:
@@ -68,7 +71,7 @@ class Tracker:
                 write_text(self._receipt(key), "")
 
     def _receipt(self, key: str) -> Path:
-        return self.home / "wandb" / "logged" / digest(key, self.project, self.entity)
+        return self.home / "wandb" / "logged" / digest(key, self.mode, self.project, self.entity)
 
     def _log_model(self, results: Results, row: Row, report: Path) -> None:
         import wandb
@@ -79,7 +82,8 @@ class Tracker:
             "parent": row.parent,
             "data": results.study.data,
             "input": row.input,
-            "measure": results.sitting.machine,
+            # Latencies compare only within a sitting. The summary run has them all from one.
+            "measure": {"sitting": results.sitting.id, **results.sitting.machine},
             **_by_step(row),
         }
         with self._start(results, row.name, row.method, config) as run:
@@ -97,7 +101,7 @@ class Tracker:
                 artifact.add_file(str(report / name))
             run.log_artifact(artifact)
             if self.mode == "online":
-                artifact.wait()  # its children will ask for it
+                artifact.wait(_UPLOAD_SECONDS)  # its children will ask for it
 
     def _log_summary(self, results: Results, report: Path) -> None:
         import wandb
@@ -120,7 +124,7 @@ class Tracker:
             silent=True,
             console="off",
             init_timeout=_CONNECT_SECONDS,
-            finish_timeout=600,
+            finish_timeout=_UPLOAD_SECONDS,
             # These would describe the moment of logging, and carry the command line's paths.
             x_disable_stats=True,
             x_disable_meta=True,
@@ -180,7 +184,6 @@ def _environment(folder: Path) -> Iterator[None]:
         "WANDB_DATA_DIR": str(folder.resolve() / "data"),
         "WANDB_CACHE_DIR": str(folder.resolve() / "cache"),
         "WANDB_ERROR_REPORTING": "false",
-        "WANDB_SILENT": "true",
     }
     added = {key: value for key, value in wanted.items() if key not in os.environ}
     os.environ.update(added)

@@ -62,11 +62,11 @@ def _dispatch(words: list[str]) -> int:
     if words[0] == "predict":
         return _predict([Path(word).expanduser() for word in words[1:]])
 
-    from trimlab.cli import stages
+    from trimlab.cli import keys, stages
     from trimlab.cli.overrides import parse
 
     if asks_help:
-        stages.describe(words[0])
+        keys.describe(words[0])
         return 0
     return stages.run(parse(words))
 

@@ -36,10 +36,14 @@ class Command:
     typed: frozenset[str]
     swept: frozenset[str]
 
+    def typed_in(self, *groups: str) -> frozenset[str]:
+        return frozenset(key for key in self.typed if key.partition(".")[0] in groups)
+
 
 def parse(words: list[str]) -> Command:
     sweeping = any(word in ("-m", "--multirun") for word in words)
     words = [word for word in words if word not in ("-m", "--multirun")]
+    words = [p for word in words for p in (word.split("=", 1) if word.startswith("--") else [word])]
     own_folder = Path("conf")
     if "--config-dir" in words:
         at = words.index("--config-dir")
@@ -54,7 +58,14 @@ def parse(words: list[str]) -> Command:
         raise TrimlabError(f"A sweep needs 1 to {MOST_JOBS} jobs. Change its ranges.")
     jobs = [_compose(dict(zip(choices, c, strict=True)), own_folder) for c in combinations]
     swept = frozenset(key for key, values in choices.items() if len(values) > 1)
-    return Command(words[0], jobs, frozenset(choices), swept)
+    typed = frozenset(leaf for key in choices for leaf in _leaves(key, jobs[0]))
+    return Command(words[0], jobs, typed, swept)
+
+
+def _leaves(key: str, values: dict[str, Any]) -> list[str]:
+    """`prune={ratio:0.7}` sets prune.ratio."""
+    group = None if key in GROUPS else values.get(key)
+    return [f"{key}.{name}" for name in group] if isinstance(group, dict) else [key]
 
 
 def _choices(word: str, sweeping: bool) -> tuple[str, list[str]]:
@@ -81,8 +92,9 @@ def _choices(word: str, sweeping: bool) -> tuple[str, list[str]]:
     if not (override.is_choice_sweep() or override.is_range_sweep()):
         raise TrimlabError(f"{word} has no list of values. Use commas or range(start,stop,step).")
     values = list(itertools.islice(override.sweep_string_iterator(), MOST_JOBS + 1))
-    if override.is_range_sweep():  # 0.1 + 0.2 is not 0.3
-        values = [f"{float(value):.12g}" for value in values]
+    if override.is_range_sweep():  # 0.1 + 0.2 is not 0.3, and 0.3 × 3 is below 0.9
+        stop = f"{override.value().stop:.12g}"  # type: ignore[union-attr]
+        values = [short for value in values if (short := f"{float(value):.12g}") != stop]
     return key, values
 
 

@@ -1,97 +1,54 @@
-"""What each stage does with its settings, and which settings it has any use for."""
+"""What each stage does with its settings."""
 
-from collections.abc import Iterable
-from dataclasses import MISSING, asdict, fields, is_dataclass
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 from trimlab import options, plan, steps
+from trimlab.cli.keys import check_keys, reads, refuse_unused
 from trimlab.cli.overrides import Command
-from trimlab.console import say, show_table
+from trimlab.console import say
 from trimlab.data.dataset import Data
-from trimlab.errors import TrimlabError, listed, suggest
+from trimlab.errors import TrimlabError, suggest
 from trimlab.handover import hand_over, hand_over_untouched
 from trimlab.inspection import inspect_model
 from trimlab.job import Job, load_data
+from trimlab.measure.latency import MeasureSettings
 from trimlab.paper import write_tables
-from trimlab.records import Budget
+from trimlab.records import Budget, Results
 from trimlab.report import terminal
 from trimlab.report.folder import ReportFolder
 from trimlab.settings import Settings, read_settings
 from trimlab.steps.origin import Baseline
-from trimlab.study import run_jobs
+from trimlab.study import report_folders, run_jobs
 from trimlab.training.device import keep_freed_memory
 
-_STUDY = ("data", "model", "train", "seed", "device", "measure", "budget", "wandb", "dry_run")
-_EXPORT = ("row", "to", "program", "overwrite")
-# The groups and keys that each stage reads, besides the settings of its steps.
-_READS = {
-    "all": (*_STUDY, "methods", "encodings", "recipes"),
-    "run": (*_STUDY, "recipe"),
-    "baseline": _STUDY,
-    "measure": _STUDY,
-    "report": _STUDY,
-    "export": (*_STUDY, *_EXPORT),
-    "inspect": ("data", "model", "measure", "inspect"),
-    "paper": ("measure",),
-}
-_ALWAYS_READ = ("experiment", "paths")
+# These choose the study; without them, a command means the default one.
+_STUDY_KEYS = ("data", "model", "train", "experiment")
 
 
 def run(command: Command) -> int:
-    stage, reads = command.stage, _reads(command.stage)
+    stage = command.stage
+    reads(stage)  # a wrong stage explains more than the keys that come with it
     sweep = [read_settings(values) for values in command.jobs]
-    for key in sorted(command.swept):
-        if stage in ("inspect", "paper", "export") or _group(key) in ("measure", "budget", "wandb"):
-            raise TrimlabError(f"{key} cannot be swept in `{stage}`. Run once for each value.")
-    groups = {*reads, *_ALWAYS_READ, *(steps.built_in() if stage in ("all", "run") else [stage])}
-    _refuse_unused(stage, (key for key in command.typed if _group(key) not in groups))
-    _refuse_unused(stage, command.typed.intersection(*map(_without_effect, sweep)))
+    check_keys(command, sweep)
     settings = sweep[0]
     if stage == "inspect":
-        about_data = any(_group(key) == "data" for key in command.typed - {"data.size"})
-        sized_by_hand = settings.inspect.size or settings.model.family != "vgg"
-        inspect_model(settings, sized_by_data=about_data or not sized_by_hand)
+        about_data = command.typed_in("data") - {"data.size"}
+        inspect_model(settings, sized_by_data=bool(about_data) or settings.model.family == "vgg")
     elif stage == "paper":
         folder = (settings.paths.report or Path("reports/mobilenet_paper")).expanduser()
         say(f"Wrote {write_tables(folder, settings.measure)}")
     elif stage == "export" and settings.row == "untouched":
-        _refuse_unused(
-            stage,
-            (
-                k
-                for k in command.typed
-                if _group(k) not in ("model", "paths", "row", "to", "overwrite")
-            ),
-        )
         _list_files(hand_over_untouched(settings))
-    elif stage in ("report", "export") and _names_only_a_folder(command):
-        _from_records(stage, settings, command.jobs[0].get("budget", {}))
+    elif stage in ("report", "export") and (named := _folder_alone(command, settings)):
+        _from_records(command, settings, named)
     else:
-        return _train_and_report(command, sweep)
+        return _run_study(command, _jobs(command, sweep))
     return 0
 
 
-def describe(stage: str) -> None:
-    """A stage's keys with their defaults."""
-    defaults = Settings()
-    groups = {name: getattr(defaults, name) for name in (*_reads(stage), "paths")}
-    own = defaults.methods + defaults.encodings if stage == "all" else [stage]
-    rows = []
-    for name in filter(steps.built_in().__contains__, own):
-        kind = steps.built_in()[name]
-        rows += [(f"{name}.{f.name}", kind.spread.get(f.name, f.default)) for f in fields(kind)]
-    for name, value in groups.items():
-        inner = asdict(value).items() if is_dataclass(value) else [("", value)]  # type: ignore[arg-type]
-        rows += [(f"{name}.{key}".rstrip("."), default) for key, default in inner]
-    show_table(["Key", "Default"], ([key, _shown(value)] for key, value in rows), text_columns=2)
-    say("A default of - is unset, or chosen from the data.")
-
-
-def _train_and_report(command: Command, sweep: list[Settings]) -> int:
-    keep_freed_memory()
-    stage = command.stage
-    chains = [plan.chains_for(stage, settings) for settings in sweep]
+def _jobs(command: Command, sweep: list[Settings]) -> list[Job]:
+    chains = [plan.chains_for(command.stage, settings) for settings in sweep]
     loaded: dict[object, Data] = {}
     jobs = []
     for settings, own in zip(sweep, chains, strict=True):
@@ -100,11 +57,25 @@ def _train_and_report(command: Command, sweep: list[Settings]) -> int:
             loaded[source] = load_data(settings, baseline)
         jobs.append(Job(settings, own, baseline, loaded[source]))
     used = set().union(*(plan.used_step_keys(job.chains, job.situation) for job in jobs))
-    _refuse_unused(stage, (k for k in command.typed - used if _group(k) in steps.built_in()))
-    if stage == "export":
-        _require_row(jobs[0])
-    asks_for_timing = any(_group(key) == "measure" for key in command.typed)
-    for outcome in run_jobs(jobs, redraw=stage in ("report", "export") and not asks_for_timing):
+    refuse_unused(command.stage, command.typed_in(*steps.built_in()) - used)
+    return jobs
+
+
+def _run_study(command: Command, jobs: list[Job]) -> int:
+    keep_freed_memory()
+    stage, job = command.stage, jobs[0]
+    if len(jobs) == 1:
+        (folder,) = map(ReportFolder, report_folders(jobs))
+        stored = folder.stored()
+        if stored and stored.study.id != job.study.id:
+            _refuse_to_displace(command, folder, stored)
+            stored = None
+        if stage in ("report", "export") and stored and _is_current(command, job, stored):
+            _from_records(command, job.settings, folder)
+            return 0
+        if stage in ("measure", "report", "export"):
+            jobs = [_continued(command, job, stored)]
+    for outcome in run_jobs(jobs):
         if stage == "export":
             _list_files(hand_over(outcome.results, outcome.folder, outcome.job.settings))
         else:
@@ -112,70 +83,73 @@ def _train_and_report(command: Command, sweep: list[Settings]) -> int:
     return 1 if any(job.failed for job in jobs) else 0
 
 
-def _require_row(job: Job) -> None:
-    """Only the baseline would be made, so any other row must exist already."""
-    names = {member.name for member in job.store.members(job.study.id) if member.key}
+def _folder_alone(command: Command, settings: Settings) -> ReportFolder | None:
+    """Given only a report folder, its records are the study: no images or weights are needed."""
+    own_network = {"model", "model.factory"} if settings.program else set()
+    others = command.typed_in(*_STUDY_KEYS, "measure", "seed", "dry_run") - own_network
+    if others or settings.paths.report is None:
+        return None
+    folder = ReportFolder(settings.paths.report.expanduser())
+    return folder if folder.stored() else None
+
+
+def _is_current(command: Command, job: Job, stored: Results) -> bool:
+    wanted = {model.key for model in job.store.finished(job.study.id)}
+    wanted |= {job.root.key} if "seed" in command.typed else set()
+    reported = {row.key for row in stored.models}
+    return wanted <= reported and not command.typed_in("measure", "dry_run")
+
+
+def _refuse_to_displace(command: Command, folder: ReportFolder, stored: Results) -> None:
+    if command.stage != "all" and not command.typed_in(*_STUDY_KEYS):
+        raise TrimlabError(
+            f"{folder.path} holds the study {stored.study.name}, but this command is about the "
+            "default study. Repeat that study's data, model and train keys."
+        )
+
+
+def _continued(command: Command, job: Job, stored: Results | None) -> Job:
+    """These stages add no row, and keep the report's conditions unless told otherwise."""
+    settings, models = job.settings, job.store.finished(job.study.id)
+    if command.stage == "export":
+        _require_row(command, job, {model.name for model in models})
+    if models and "seed" not in command.typed:
+        settings = replace(settings, seed=min(model.seed for model in models))
+    if stored:
+        settings = replace(settings, budget=_budget(command, stored))
+    if stored and command.stage != "measure":
+        before = {key: stored.sitting.machine[key] for key in ("batch_size", "threads")}
+        asked = before | command.jobs[0].get("measure", {})
+        settings = replace(settings, measure=options.build(MeasureSettings, asked, "measure"))
+    return Job(settings, [], job.maker.baseline, job.data)
+
+
+def _require_row(command: Command, job: Job, names: set[str]) -> None:
+    """Only a baseline would be made, and never the default one in place of the user's own."""
     row = job.settings.row
+    advice = "Give the paths.report that your run printed, or repeat its data and model keys."
+    elsewhere = job.settings.paths.report or job.store.has_studies()
+    if not names and elsewhere and not command.typed_in(*_STUDY_KEYS):
+        raise TrimlabError(f"The default study has no models to export. {advice}")
     if row not in {"best", job.root.name, *names}:
-        hint = suggest(row, names) if names else "Give paths.report, or run `trimlab all` first."
+        hint = suggest(row, names) if names else advice
         raise TrimlabError(f"The study {job.study.name} has no row {row}. {hint}")
 
 
-def _names_only_a_folder(command: Command) -> bool:
-    """Then the folder's records are the study, and neither images nor weights are needed."""
-    allowed = {"paths.report", "paths.artifacts", *_EXPORT}
-    if "program" in command.typed:
-        allowed |= {"model", "model.factory"}
-    others = [key for key in command.typed - allowed if _group(key) not in ("budget", "wandb")]
-    folder = command.jobs[0].get("paths", {}).get("report")
-    return bool(folder and not others and ReportFolder(Path(folder).expanduser()).stored())
-
-
-def _from_records(stage: str, settings: Settings, asked: dict[str, Any]) -> None:
-    assert settings.paths.report
-    folder = ReportFolder(settings.paths.report.expanduser())
-    budget = options.build(Budget, asdict(folder.results().budget) | asked, "budget")
-    if stage == "report":
+def _from_records(command: Command, settings: Settings, folder: ReportFolder) -> None:
+    budget = _budget(command, folder.results())
+    if command.stage == "report":
         terminal.show(folder.redraw(budget), folder.path)
     else:
         _list_files(hand_over(folder.judged_by(budget), folder.path, settings))
 
 
-def _reads(stage: str) -> tuple[str, ...]:
-    if stage not in _READS and stage not in steps.built_in():
-        known = [*_READS, *steps.built_in(), "predict"]
-        raise TrimlabError(f"Unknown stage {stage}. {suggest(stage, known)}")
-    return _READS.get(stage, _STUDY)
-
-
-def _without_effect(settings: Settings) -> set[str]:
-    keys = {f"data.{key}" for key in settings.data.unused()}
-    keys |= {f"model.{key}" for key in settings.model.unused()}
-    if settings.model.checkpoint:
-        keys |= {f"train.{field.name}" for field in fields(settings.train)}
-    return keys
-
-
-def _refuse_unused(stage: str, keys: Iterable[str]) -> None:
-    if unused := sorted(keys):
-        raise TrimlabError(
-            f"{listed(unused)} would have no effect: `{stage}` does not use "
-            f"{'it' if len(unused) == 1 else 'them'} with these settings. Leave "
-            f"{'it' if len(unused) == 1 else 'them'} out, or choose the stage, data, model or "
-            "loss that does."
-        )
+def _budget(command: Command, stored: Results) -> Budget:
+    return options.build(
+        Budget, asdict(stored.budget) | command.jobs[0].get("budget", {}), "budget"
+    )
 
 
 def _list_files(paths: list[Path]) -> None:
     for path in paths:
         say(f"Wrote {path}")
-
-
-def _group(key: str) -> str:
-    return key.partition(".")[0]
-
-
-def _shown(value: object) -> str:
-    if isinstance(value, tuple):
-        return f"[{','.join(map(str, value))}]"
-    return "-" if value in (None, MISSING) else str(value).lower()

@@ -15,7 +15,7 @@ def find(name: str) -> Any:
     module, _, attribute = name.rpartition(":" if ":" in name else ".")
     folder = Path.cwd()
     if module.endswith(".py"):
-        folder, module = Path(module).resolve().parent, Path(module).stem
+        folder, module = Path(module).expanduser().resolve().parent, Path(module).stem
     if not module:
         raise TrimlabError(f"{name!r} does not name a module. Write it as my_file.py:{name}.")
     if str(folder) not in sys.path:

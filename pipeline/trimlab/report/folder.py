@@ -1,6 +1,7 @@
 """A study's report folder: its records, its model files, and the pages drawn from them."""
 
 import filecmp
+import zipfile
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -27,11 +28,14 @@ class ReportFolder:
         """Raises if writing here would overwrite something that is not ours."""
         if (self.path / RESULTS).exists():
             return records.read(self.path / RESULTS, Results)
-        if (self.path / PAGE).exists():
-            raise TrimlabError(
-                f"{self.path / PAGE} has no {RESULTS} beside it, and would be overwritten. "
-                "Move it away, or choose another paths.report."
-            )
+        if _holds_predictions(self.path / PREDICTIONS):
+            return None
+        for name in (PAGE, PREDICTIONS, *PLOTS, "models"):
+            if (self.path / name).exists():
+                raise TrimlabError(
+                    f"{self.path / name} has no {RESULTS} beside it, and might be overwritten. "
+                    "Move it away, or choose another paths.report."
+                )
         return None
 
     def results(self) -> Results:
@@ -44,6 +48,8 @@ class ReportFolder:
         before = self.stored()
         if before and {row.key for row in before.models} - {row.key for row in results.models}:
             self._set_aside(before)
+        # First, as it marks the folder as ours should the rest be cut short.
+        records.write(self.path / RESULTS, results)
         for name, source in files.items():
             target = self.path / name
             if not (target.exists() and filecmp.cmp(source, target, shallow=False)):
@@ -62,15 +68,15 @@ class ReportFolder:
 
     def redraw(self, budget: Budget) -> Results:
         results = self.judged_by(budget)
+        records.write(self.path / RESULTS, results)
         self._draw(results)
         return results
 
     def _draw(self, results: Results) -> None:
         from trimlab.report.plots import draw_plots  # matplotlib is slow to import
 
-        records.write(self.path / RESULTS, results)
         write_text(self.path / PAGE, report_page(results))
-        draw_plots(results, self.path)
+        draw_plots(results, *(self.path / name for name in PLOTS))
 
     def _set_aside(self, results: Results) -> None:
         """A report with rows that the new one lacks may be their only record."""
@@ -82,3 +88,11 @@ class ReportFolder:
                 (target / name).parent.mkdir(parents=True, exist_ok=True)
                 (self.path / name).rename(target / name)
         warn(f"{self.path} held a report of other models. It is now in {target}.")
+
+
+def _holds_predictions(path: Path) -> bool:
+    """Then the folder is ours, though its results.json was deleted."""
+    if not zipfile.is_zipfile(path):
+        return False
+    with np.load(path) as file:
+        return "labels/test" in file

@@ -17,13 +17,13 @@ from trimlab.report.results import pareto_front
 _LEGEND_ROWS = 28
 
 
-def draw_plots(results: Results, folder: Path) -> None:
+def draw_plots(results: Results, latency_path: Path, size_path: Path) -> None:
     where = wording.conditions({**results.sitting.machine, "features": []})
     latency = _plot(results, lambda row: row.latency_ms, f"Latency in ms ({where})")
     packed = ", packed where there is a packed form" * any(r.packed_bytes for r in results.models)
     size = _plot(results, lambda r: (r.packed_bytes or r.size_bytes) / 1e6, f"Size in MB{packed}")
-    for name, figure in (("accuracy-latency.png", latency), ("accuracy-size.png", size)):
-        with staged(folder / name) as temporary:
+    for path, figure in ((latency_path, latency), (size_path, size)):
+        with staged(path) as temporary:
             figure.savefig(temporary, dpi=110, bbox_inches="tight")
 
 

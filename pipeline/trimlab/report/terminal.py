@@ -3,7 +3,7 @@
 import shlex
 from pathlib import Path
 
-from trimlab.console import say, show_table
+from trimlab.console import program, say, show_table
 from trimlab.records import Results
 from trimlab.report import wording
 from trimlab.report.folder import PAGE
@@ -11,6 +11,7 @@ from trimlab.report.folder import PAGE
 
 def show(results: Results, folder: Path) -> None:
     metric = results.budget.metric
+    say(f"\n{results.study.data['name']}: {wording.baseline_terms(results.models[0])}")
     show_table(
         ["Model", "Val", "Test", "Change", "Latency", "Speed-up", "Size"],
         (
@@ -33,4 +34,4 @@ def show(results: Results, folder: Path) -> None:
     say(f"\nReport: {folder / PAGE}")
     if results.best:
         words = [f"paths.report={folder}", f"row={results.best}", "to=shipped"]
-        say(f"To ship it: trimlab export {shlex.join(words)}")
+        say(f"To ship it: {program('trimlab')} export {shlex.join(words)}")

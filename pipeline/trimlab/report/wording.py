@@ -31,12 +31,19 @@ def change(row: Row, interval: bool = False) -> str:
         return ""
     low, high = row.accuracy_change_interval
     margin = f" ± {50 * (high - low):.2f}" if interval else ""
-    return f"{100 * row.accuracy_change:+.2f}{margin}{' tie' if low <= 0 <= high else ''}"
+    return f"{100 * row.accuracy_change:+.2f}{margin}{' tie' * accuracy_ties(row)}"
 
 
 def speedup(row: Row) -> str:
-    low, high = row.speedup_interval
-    return "" if row.parent is None else times(row.speedup) + (" tie" if low <= 1 <= high else "")
+    return (
+        ""
+        if row.parent is None
+        else times(row.speedup) + " tie" * overlap(row.speedup_interval, (1, 1))
+    )
+
+
+def accuracy_ties(row: Row) -> bool:
+    return overlap(row.accuracy_change_interval, (0, 0))
 
 
 def overlap(first: Interval, second: Interval) -> bool:
@@ -49,6 +56,15 @@ def budget_terms(budget: Budget) -> str:
     terms += [f"at most {budget.latency_ms:g} ms"] if budget.latency_ms else []
     terms += [f"at most {budget.size_mb:g} MB"] if budget.size_mb else []
     return " and ".join(terms)
+
+
+def baseline_terms(baseline: Row) -> str:
+    settings = baseline.settings[0]
+    terms = f"{baseline.network} on {baseline.input['crop']} pixels"
+    if "epochs" not in settings:
+        return f"{terms}, as it was given"
+    rate = f" at lr {settings['lr']:g}" if settings["lr"] else ""
+    return f"{terms}, trained for {settings['epochs']:g} epochs{rate}"
 
 
 def answer(results: Results) -> str:
@@ -67,7 +83,13 @@ def answer(results: Results) -> str:
         f"{METRIC_NAMES[results.budget.metric]} changes by {100 * best.accuracy_change:+.2f} "
         f"points (95% interval {100 * low:+.2f} to {100 * high:+.2f})"
     )
-    return text + (", which is a tie." if low <= 0 <= high else ".")
+    text += ", which is a tie." if accuracy_ties(best) else "."
+    as_fast = [
+        row.name
+        for row in results.models
+        if row is not best and overlap(row.latency_interval_ms, best.latency_interval_ms)
+    ]
+    return text + (f" In latency it ties with {listed(as_fast)}." if as_fast else "")
 
 
 def int8_finding(rows: Sequence[Row]) -> str:

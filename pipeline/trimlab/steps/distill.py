@@ -17,8 +17,6 @@ class Distill(Trained):
     """Train a small student on the teacher's outputs. After another step, the student is that
     step's network, which recovers under the baseline's teaching."""
 
-    accepts = (None, "sparse")
-
     loss: Literal["labels", "hinton", "decoupled"] = "hinton"
     #: "same", or a network as `zoo.identify` names it.
     student: str | None = None
