@@ -123,10 +123,7 @@ def own(body, size=32):
 
 FAMILIES = {
     "resnet": lambda: timm.create_model("resnet10t", num_classes=5),
-    "regnet": lambda: timm.models.RegNet(
-        timm.models.regnet.RegNetCfg(depth=5, w0=32, wa=30, group_size=8, se_ratio=0.25),
-        num_classes=5,
-    ),
+    "regnet": lambda: timm.create_model("regnety_002", num_classes=5),
     "densenet": lambda: timm.models.DenseNet(block_config=(2, 2, 2), num_classes=5),
     "mobilenetv2": lambda: timm.create_model("mobilenetv2_050", num_classes=5),
     "mobilenetv3": lambda: timm.create_model("mobilenetv3_small_050", num_classes=5),
@@ -181,6 +178,15 @@ def test_removing_groups_and_heads_that_nothing_reads_changes_nothing(family, la
         next(c for c in found if c.name == name).remove(list(range(block, 2 * block)))
     assert reader.weight.shape[1] == width - block
     torch.testing.assert_close(built.probe(2), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("spec", ["timm:eca_resnet33ts", "shufflenet"])
+def test_channels_that_are_addressed_by_position_stay(spec):
+    dense = network(spec, 64, 3)
+    pruned = Prune().reshape(dense.copy())
+    assert count_macs(pruned) < 0.9 * count_macs(dense)
+    if spec == "shufflenet":
+        assert pruned.body.stage2[1].branch2[0].in_channels == 58
 
 
 @pytest.mark.parametrize("norm", [1, 2])

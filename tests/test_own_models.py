@@ -91,10 +91,14 @@ def test_checkpoints_load_as_training_scripts_save_them(net, wrap):
     torch.testing.assert_close(target.state_dict(), source.state_dict())
 
 
+def touch(name):
+    Path(name).touch()
+
+
 def test_nothing_in_a_checkpoint_is_run(net):
     class Toucher:
         def __reduce__(self):
-            return Path.touch, (Path("touched"),)
+            return touch, ("touched",)
 
     source, target = net(), net()
     torch.save({"state_dict": source.state_dict(), "extra": Toucher()}, "saved.pt")
@@ -201,7 +205,7 @@ def test_a_network_that_views_its_features_trains_and_says_why_it_cannot_be_prun
     photos = write_classes(Path("photos"))
     rows = trimlab.compare(
         Tutorial(), photos, trained=False, methods=["prune", "distill"], encodings=[],
-        train={"epochs": 10}, distill={"epochs": 10},
+        train={"epochs": 10}, distill={"epochs": 60},
     )  # fmt: skip
     assert [(row.method, row.test_accuracy) for row in rows] == [("baseline", 1), ("distill", 1)]
     assert "has no channels that can be removed safely" in capsys.readouterr().out

@@ -19,15 +19,7 @@ _RIGID_TYPES = {
     *(_TYPE.LN, _TYPE.GN, _TYPE.MHA, _TYPE.LSTM, _TYPE.EMBED, _TYPE.PARAMETER),
     *(_TYPE.SPLIT, _TYPE.UNBIND, _TYPE.OUTPUT),
 }
-_RIGID_OPERATIONS = (
-    "bmm",
-    "attention",
-    "softmax",
-    "transpose",
-    "stack",
-    "batchnorm",
-    "convolution",
-)
+_RIGID_OPERATIONS = ("bmm", "attention", "softmax", "transpose", "stack", "convolution")
 
 
 @dataclass(frozen=True)
@@ -55,37 +47,45 @@ def prunable_channels(network: Network, norm: int) -> Iterator[list[Channels]]:
         yield [*_coupled(network, norm, grouped), *heads]
 
 
+class _Graph(tp.DependencyGraph):
+    """Stops at rigid nodes. Groups that reach one are dropped anyway, and Torch-Pruning may fail,
+    or never end, when it follows indices through them."""
+
+    def _build_dependency(self, module2node: dict[Any, Any]) -> None:
+        super()._build_dependency(module2node)
+        self.rigid = set(filter(_is_rigid, module2node.values()))
+        for node in self.rigid:
+            node.dependencies = []
+            if node.type == _TYPE.RESHAPE:
+                node.type = _TYPE.ELEMENTWISE
+
+
 def _coupled(network: Network, norm: int, grouped: dict[nn.Module, nn.Conv2d]) -> list[Channels]:
     with warnings.catch_warnings(action="ignore"), torch.enable_grad():
-        graph = tp.DependencyGraph().build_dependency(
-            network, example_inputs=(network.example(2),), verbose=False
-        )
+        graph = _Graph().build_dependency(network, (network.example(2),), verbose=False)
     layers = network.layers()
-    names = {layer: name for name, layer in layers.items()}
     # Over all the tied weights, not the filters alone: after batch norm their scale means little.
     importance = tp.importance.GroupMagnitudeImportance(p=norm, normalizer=None)
-    found = []
-    for group in graph.get_all_groups(ignored_layers=[list(layers.values())[-1]]):
-        root = group[0].dep.target.module
-        members = [item.dep.target for item in group]
-        blocks = {_group_width(grouped[m.module]) for m in members if m.module in grouped}
+    found, seen = [], set()
+    *hidden, classifier = layers.values()
+    for name, root in zip(layers, hidden, strict=False):
         # A depthwise layer only passes on the channels of the layers before it.
-        if root not in names or any(map(_is_rigid, members)) or len(blocks) > 1:
+        if root in seen or root not in graph.module2node or is_depthwise(root):
             continue
-        if is_depthwise(root):
-            makers = [i.dep for i in group if graph.is_out_channel_pruning_fn(i.dep.handler)]
-            sources = [d.target.module for d in makers if d.target.module in names]
-            sources = [layer for layer in sources if not is_depthwise(layer)]
-            if not sources or any(len(layer.weight) != len(root.weight) for layer in sources):
-                continue
-            root = sources[0]
-            group = _group(graph, root, list(range(len(root.weight))))
+        width = len(root.weight)
+        group = _group(graph, root, list(range(width)))
+        members = [item.dep.target for item in group]
+        makers = {
+            i.dep.target.module for i in group if graph.is_out_channel_pruning_fn(i.dep.handler)
+        }
+        seen |= makers
+        blocks = {_group_width(grouped[m.module]) for m in members if m.module in grouped}
         block = max(blocks, default=1)
-        if len(root.weight) % block == 0:
-            scores = importance(group).view(-1, block).mean(1)
-            found.append(Channels(names[root], block, scores, partial(_remove, graph, root)))
-    order = list(layers)
-    return sorted(found, key=lambda channels: order.index(channels.name))
+        if classifier in makers or graph.rigid & {*members} or len(blocks) > 1 or width % block:
+            continue
+        scores = importance(group).view(-1, block).mean(1)
+        found.append(Channels(name, block, scores, partial(_remove, graph, root)))
+    return found
 
 
 def _group(graph: tp.DependencyGraph, root: nn.Module, indices: list[int]) -> tp.Group:
@@ -102,8 +102,14 @@ def _is_rigid(node: Any) -> bool:
     module = node.module
     if isinstance(module, nn.Conv2d):
         return module.groups > 1 and not module.groups == module.in_channels == module.out_channels
-    if node.type in _RIGID_TYPES:
+    if node.type in _RIGID_TYPES or isinstance(module, nn.modules.conv._ConvNd):
         return True
+    if node.type == _TYPE.RESHAPE:
+        before, after = node.grad_fn._saved_self_sym_sizes, node.grad_fn._input_metadata[0].shape
+        flattens = len(after) == 2 and before[0] == after[0]
+        # A linear layer over tokens folds them into the batch, and back.
+        folds = 2 in (len(before), len(after)) and before[-1] == after[-1]
+        return not (flattens or folds or tuple(before[:2]) == tuple(after[:2]))
     # What is left are functional calls, which Torch-Pruning takes to be element-wise.
     operation = "" if node.grad_fn is None else node.grad_fn.name().lower()
     return node.type == _TYPE.ELEMENTWISE and any(part in operation for part in _RIGID_OPERATIONS)

@@ -99,9 +99,9 @@ class Prune(Trained):
             return [original[channels.name] * (1 - ratio) for channels in found]
         # Each against its own layer's mean: batch norm makes the layers' scales arbitrary.
         scores = [(c.scores / c.scores.mean()).repeat_interleave(c.block) for c in found]
-        ranked = torch.cat(scores).sort(descending=True).values
-        keep = min(len(ranked), math.ceil(sum(original.values()) * (1 - ratio)))
-        return [float((layer >= ranked[keep - 1]).sum()) for layer in scores]
+        ranks = torch.cat(scores).argsort(descending=True, stable=True).argsort()
+        kept = ranks < sum(original.values()) * (1 - ratio)
+        return [float(layer.sum()) for layer in kept.split([c.width for c in found])]
 
     def _aligned(self, channels: Channels, wanted: float) -> int:
         """The nearest allowed width; the narrower of two as near. Never none."""
