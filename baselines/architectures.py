@@ -47,7 +47,10 @@ def check(name: str) -> list[str]:
 
 @torch.no_grad()
 def _settle(network: Network) -> None:
-    """Untrained batch norms would switch branches off or let the signal fade, hiding faults."""
+    """Untrained networks switch branches off or let the signal fade, which would hide faults."""
+    for parameter in network.parameters():
+        if parameter.abs().max() < 1e-4:
+            parameter.normal_(0, 0.1)
     for module in network.modules():
         if isinstance(module, nn.BatchNorm2d):
             module.weight.uniform_(0.5, 1)

@@ -60,6 +60,13 @@ def test_the_choice_follows_validation_and_the_budget(budget, best):
     assert study(budget, **ROWS).best == best
 
 
+def test_of_rows_as_fast_as_each_other_the_more_accurate_is_chosen():
+    twins = {"worse": (0.921, 0.9, 0.9, 2, 1), "better": (0.925, 0.9, 0.8, 2.02, 1)}
+    results = study(Budget(), baseline=ROWS["baseline"], **twins)
+    assert results.best == "better"
+    assert "In latency it ties with worse" in wording.answer(results)
+
+
 def test_ties_and_a_slower_int8_are_said():
     results = study(Budget(), **ROWS)
     fair, good = results.row("fair"), results.row("good")

@@ -60,7 +60,8 @@ def test_all_reports_every_method_from_its_own_file_then_reuses_it(cli, tiny, fa
         redrawn = cli("report", *words, "budget.accuracy_drop=100")
         assert redrawn.trained == []
         assert len(redrawn.results.models) == len(rows) + 1
-    fastest = min(redrawn.results.models, key=lambda row: row.latency_ms)
+    fastest = redrawn.results.row("best")
+    assert fastest.latency_ms <= 1.02 * min(row.latency_ms for row in redrawn.results.models)
     assert cli("export", f"paths.report={folder}", "to=out, a=é").status == 0
     shipped = Path("out, a=é") / f"{fastest.name}.onnx"
     assert shipped.read_bytes() == (folder / fastest.onnx).read_bytes()

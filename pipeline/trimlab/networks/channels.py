@@ -1,7 +1,8 @@
 """The sets of channels that can leave a network together, found with Torch-Pruning."""
 
+import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -16,10 +17,11 @@ from trimlab.networks.network import Network, is_depthwise
 _TYPE = tp.ops.OPTYPE
 # Layers that mix or address channels by position: removing one changes what the others mean.
 _RIGID_TYPES = {
-    *(_TYPE.LN, _TYPE.GN, _TYPE.MHA, _TYPE.LSTM, _TYPE.EMBED, _TYPE.PARAMETER),
-    *(_TYPE.SPLIT, _TYPE.UNBIND, _TYPE.OUTPUT),
+    _TYPE[name] for name in ("LN", "GN", "MHA", "LSTM", "EMBED", "SPLIT", "UNBIND", "OUTPUT")
 }
-_RIGID_OPERATIONS = ("bmm", "attention", "softmax", "transpose", "stack", "convolution")
+_RIGID_OPERATIONS = re.compile(
+    "bmm|attention|softmax|transpose|stack|convolution|(layer|group|rms)norm"
+)
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class _Graph(tp.DependencyGraph):
         self.rigid = set(filter(_is_rigid, module2node.values()))
         for node in self.rigid:
             node.dependencies = []
-            if node.type == _TYPE.RESHAPE:
+            if node.type in (_TYPE.RESHAPE, _TYPE.SLICE):
                 node.type = _TYPE.ELEMENTWISE
 
 
@@ -104,15 +106,23 @@ def _is_rigid(node: Any) -> bool:
         return module.groups > 1 and not module.groups == module.in_channels == module.out_channels
     if node.type in _RIGID_TYPES or isinstance(module, nn.modules.conv._ConvNd):
         return True
-    if node.type == _TYPE.RESHAPE:
+    if node.type == _TYPE.PARAMETER:
+        return module.ndim != 1
+    if node.type in (_TYPE.RESHAPE, _TYPE.SLICE):
         before, after = node.grad_fn._saved_self_sym_sizes, node.grad_fn._input_metadata[0].shape
-        flattens = len(after) == 2 and before[0] == after[0]
-        # A linear layer over tokens folds them into the batch, and back.
-        folds = 2 in (len(before), len(after)) and before[-1] == after[-1]
-        return not (flattens or folds or tuple(before[:2]) == tuple(after[:2]))
+        keeps = tuple(before[:2]) == tuple(after[:2])
+        return not (keeps or (node.type == _TYPE.RESHAPE and _is_plain_reshape(before, after)))
     # What is left are functional calls, which Torch-Pruning takes to be element-wise.
-    operation = "" if node.grad_fn is None else node.grad_fn.name().lower()
-    return node.type == _TYPE.ELEMENTWISE and any(part in operation for part in _RIGID_OPERATIONS)
+    elementwise = node.type == _TYPE.ELEMENTWISE and node.grad_fn is not None
+    return elementwise and bool(_RIGID_OPERATIONS.search(node.grad_fn.name().lower()))
+
+
+def _is_plain_reshape(before: Sequence[int], after: Sequence[int]) -> bool:
+    flattens = len(after) == 2 and before[0] == after[0]
+    broadcasts = len(before) == 1
+    # A linear layer over tokens folds them into the batch, and back.
+    folds = 2 in (len(before), len(after)) and before[-1] == after[-1]
+    return flattens or broadcasts or folds
 
 
 @contextmanager

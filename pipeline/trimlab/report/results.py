@@ -10,6 +10,7 @@ from trimlab.records import Budget, Model, Results, Row, Sitting, Study
 
 #: "labels/test" and "labels/val", then "NAME/test" and "NAME/val" for each row.
 Predictions = Mapping[str, np.ndarray]
+SAME_SPEED = 1.02
 
 
 def assemble(
@@ -25,8 +26,20 @@ def assemble(
         for model in sorted(models, key=_reading_order)
     ]
     within = [row for row in rows if meets(row, baseline_of(row, rows), budget)]
-    best = min(within, key=lambda row: row.latency_ms, default=None)
-    return Results(study, budget, best.name if best else None, sitting, skipped, rows)
+    best = _fastest(within, budget.metric).name if within else None
+    return Results(study, budget, best, sitting, skipped, rows)
+
+
+def _fastest(rows: Sequence[Row], metric: str) -> Row:
+    """Rows of one shape differ only by timing noise: of those, the most accurate is the choice."""
+    first = min(rows, key=lambda row: row.latency_ms)
+    as_fast = [
+        row
+        for row in rows
+        if row.latency_ms <= first.latency_ms * SAME_SPEED
+        and row.latency_interval_ms[0] <= first.latency_interval_ms[1]
+    ]
+    return max(as_fast, key=lambda row: (row.score("val", metric), -row.size_bytes))
 
 
 def baseline_of(model: Model, models: Iterable[Model]) -> Model:

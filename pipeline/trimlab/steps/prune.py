@@ -9,6 +9,7 @@ from pydantic import Field
 
 from trimlab.errors import UnsupportedError, gist, listed
 from trimlab.networks.channels import Channels, prunable_channels
+from trimlab.networks.cost import count_macs
 from trimlab.networks.network import Network
 from trimlab.options import Count, Fraction
 from trimlab.steps.base import Context, Trained
@@ -40,6 +41,7 @@ class Prune(Trained):
 
     def apply(self, network: Network, context: Context) -> Network:
         before = after = self._widths(network)
+        macs = count_macs(network)
         rounds = 1 if self.scratch else self.rounds
         each = replace(self, epochs=(self.epochs or 0) / rounds)
         for done in range(1, rounds + 1):
@@ -47,7 +49,10 @@ class Prune(Trained):
             each.recover(network, context)
         achieved = 1 - sum(after.values()) / sum(before.values())
         context.log.figures["achieved_ratio"] = achieved
-        context.log.notes.append(f"Removed {achieved:.1%} of the prunable channels.")
+        saved = 1 - count_macs(network) / macs
+        context.log.notes.append(
+            f"Removed {achieved:.1%} of the prunable channels: {saved:.1%} of the MACs."
+        )
         if whole := [name for name in before if after[name] == before[name]]:
             context.log.notes.append(f"Left whole, with align={self.align}: {listed(whole)}.")
         context.log.tables["Channels kept"] = [
