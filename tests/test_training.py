@@ -23,6 +23,7 @@ from trimlab.steps.mobilenet import Mobilenet
 from trimlab.steps.prune import Prune
 from trimlab.steps.share import Share
 from trimlab.training.distillation import Teacher, decoupled, hinton
+from trimlab.training.head import has_no_upright
 from trimlab.training.loop import predict
 from trimlab.training.schedule import Schedule, Situation
 
@@ -168,6 +169,25 @@ def test_int8_leaves_a_sensitive_layer_in_float(trained, fashion):
     assert run.log.figures["float_layers"] == 2
     logits = run_batches(open_session(content), fashion.batches(fashion.val, fashion.preprocess))
     assert (logits.argmax(1) == fashion.val.labels).mean() >= accuracy(lopsided, fashion) - 0.03
+
+
+def test_only_images_with_no_upright_are_turned(tmp_path, fashion):
+    colours = data_from(source="folder", root=write_classes(tmp_path / "colours", 200))
+    for data, expected in ((colours, True), (fashion, False)):
+        features = zoo.create("student", "", data.preprocess, data.classes)
+        assert has_no_upright(features, data, CPU) is expected
+    turning, first = fashion.with_turns(), np.arange(1)
+    views = [View(turning, turning.training_pixels(), 0, 0, n).render(first, 28) for n in range(8)]
+    assert len(torch.stack(views).unique(dim=0)) == 8
+    assert turning.fingerprint != fashion.fingerprint
+
+
+def test_a_new_classifier_is_fitted_before_fine_tuning(trained, fashion):
+    pretrained = trained.copy()
+    pretrained.body.classifier.reset_parameters()
+    pretrained.fresh_from_pretraining = True
+    still = Schedule(epochs=0.1, lr=1e-9).suited(replace(SITUATION, transfer=True))
+    assert accuracy(context(fashion).train(pretrained, still), fashion) > 0.6
 
 
 def test_beside_a_pretrained_baseline_the_students_are_pretrained():

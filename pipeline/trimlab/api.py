@@ -29,7 +29,7 @@ from trimlab.study import run_jobs
 
 Images = str | PathLike | Dataset | Sequence[Dataset] | Mapping[str, Dataset]
 
-_DATA_KEYS = ("size", "flip", "skip_unreadable", "unseen", "label_column")
+_DATA_KEYS = ("size", "flip", "turn", "skip_unreadable", "unseen", "label_column")
 _MODEL_KEYS = ("classes", "mean", "std", "resize", "squash", "interpolation", "pretrained")
 
 

@@ -1,8 +1,11 @@
 """One stage with one set of settings: what it needs, whether that can work, and making it."""
 
+import json
 import re
 from dataclasses import asdict
 from pathlib import Path
+
+import torch
 
 from trimlab import plan
 from trimlab.console import say, warn
@@ -10,7 +13,7 @@ from trimlab.data.cache import ImageCache
 from trimlab.data.dataset import Data, DataSettings, list_images, prepare
 from trimlab.data.pictures import Listing
 from trimlab.errors import TrimlabError, UnsupportedError, gist
-from trimlab.files import digest
+from trimlab.files import digest, write_text
 from trimlab.maker import Maker
 from trimlab.plan import Node
 from trimlab.records import Study
@@ -18,6 +21,7 @@ from trimlab.settings import Settings
 from trimlab.steps.origin import Baseline
 from trimlab.store import Store
 from trimlab.training.device import choose_device
+from trimlab.training.head import has_no_upright
 from trimlab.training.schedule import Situation
 
 #: Raise it when the training loop or the export changes what the same settings give.
@@ -119,7 +123,25 @@ def load_data(
     )
     preprocess = baseline.preprocess(images.survey, settings.data.size)
     classes = settings.model.classes
-    return prepare(listing, images, settings.data, preprocess, classes, trained=baseline.trained)
+    data = prepare(listing, images, settings.data, preprocess, classes, trained=baseline.trained)
+    return data.with_turns() if _turns(settings, baseline, data) else data
+
+
+def _turns(settings: Settings, baseline: Baseline, data: Data) -> bool:
+    if settings.data.turn is not None:
+        return settings.data.turn
+    if data.preprocess.small or not data.flip or not baseline.pretrained or baseline.trained:
+        return False
+    key = digest(data.fingerprint, baseline.identity(len(data.classes)))
+    verdict = data.cache.root / f"turns-{key}.json"
+    if not verdict.exists():
+        with torch.random.fork_rng(devices=[]):
+            network = baseline.network(data.preprocess, data.classes)
+        found = has_no_upright(network, data, choose_device(settings.device))
+        write_text(verdict, json.dumps(found))
+        if found:
+            say("These images seem to have no upright, so training turns them (see data.turn).")
+    return json.loads(verdict.read_bytes())
 
 
 def _open(settings: DataSettings, artifacts: Path) -> tuple[Listing, ImageCache]:

@@ -13,7 +13,8 @@ class View:
     """Asking twice gives the same pictures, so a teacher's outputs for a view can be kept.
 
     Small images move by up to `jitter` of their side. Photographs lose up to `jitter` of their
-    height and width. Each image is mirrored in every second view (Jordan 2024).
+    height and width. Each image is mirrored in every second view (Jordan 2024), and with
+    `data.turn` takes a further quarter turn after every two.
     """
 
     def __init__(self, data: Data, pixels: np.ndarray, jitter: float, seed: int, number: int):
@@ -22,6 +23,7 @@ class View:
         count = len(data.train)
         coins = np.random.default_rng(seed).integers(2, size=count)
         self.mirrored = ((coins + number) % 2 == 1) & data.flip
+        self.turns = np.random.default_rng([seed, 1, 1]).integers(4, size=count) + number // 2
         self.draws = np.random.default_rng([seed, number]).random((count, 4), np.float32)
 
     def render(self, positions: np.ndarray, size: int) -> torch.Tensor:
@@ -32,6 +34,10 @@ class View:
             images = _shifted(pixels, draws, mirrored, round(self.jitter * size))
         else:
             images = _cropped(pixels, draws, mirrored, self.jitter, size)
+        if self.data.turn:
+            for turns in (1, 2, 3):
+                chosen = torch.from_numpy(self.turns[positions] % 4 == turns)
+                images[chosen] = images[chosen].rot90(turns, (2, 3))
         return images.float().div_(255)
 
 

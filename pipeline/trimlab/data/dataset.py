@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -30,6 +30,8 @@ class DataSettings:
     root: Path | None = None
     size: Pixels | None = None
     flip: bool = True
+    #: Quarter turns. By default, where a pretrained baseline finds that they change nothing.
+    turn: bool | None = None
     skip_unreadable: bool = False
     unseen: bool = False
     label_column: str | None = None
@@ -64,6 +66,10 @@ class Data:
     val: Split
     test: Split
     cache: ImageCache
+    turn: bool = False
+
+    def with_turns(self) -> Self:
+        return replace(self, turn=True, fingerprint=digest(self.fingerprint, "turn"))
 
     def training_pixels(self) -> np.ndarray:
         """Every picture before its crop, to be indexed by `train.indices`."""
@@ -85,7 +91,8 @@ class Data:
 
     def summary(self) -> dict[str, Any]:
         counts = {split: len(getattr(self, split)) for split in SPLITS}
-        return {"name": self.name, "fingerprint": self.fingerprint, "flip": self.flip, **counts}
+        augmented = {"flip": self.flip, "turn": self.turn}
+        return {"name": self.name, "fingerprint": self.fingerprint, **augmented, **counts}
 
 
 def list_images(settings: DataSettings, downloads: Path) -> Listing:

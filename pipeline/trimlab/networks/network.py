@@ -51,6 +51,8 @@ class Network(nn.Module):
         #: What later training must preserve in the weights.
         self.constraint: Literal["sparse", "shared"] | None = None
         self._needs_plain_layout = False
+        #: The body is pretrained, and the classifier has not been fitted to it yet.
+        self.fresh_from_pretraining = False
         self.base_outline = outline(body)
         self.normalise(mean, std)
         self.eval()

@@ -100,6 +100,7 @@ def create(
     body = base(blueprint, pretrained and download)
     network = Network(body, blueprint, preprocess, classes, *statistics)
     network.see_at(side)
+    network.fresh_from_pretraining = pretrained and not as_published
     if pretrained and hasattr(network.body, "transform_input"):
         vars(network.body)["transform_input"] = True
     if family in LIBRARIES and small and not (pretrained or as_published):
@@ -157,13 +158,7 @@ def _timm(blueprint: Blueprint, pretrained: bool) -> nn.Module:
 
     fixed = habits("timm", blueprint.name).fixed_size
     options: dict[str, Any] = {"img_size": blueprint.size} if fixed else {}
-    body = timm.create_model(blueprint.name, pretrained, num_classes=blueprint.classes, **options)
-    if pretrained and blueprint.classes != timm_config(blueprint.name)["num_classes"]:
-        # Some families scale a new head for 1,000 classes: with few, its noise swamps the body.
-        head: Any = body.get_classifier()  # type: ignore[operator]
-        if isinstance(head, nn.Linear | nn.Conv2d):
-            head.reset_parameters()
-    return body
+    return timm.create_model(blueprint.name, pretrained, num_classes=blueprint.classes, **options)
 
 
 def _torchvision_weights(name: str) -> Any:

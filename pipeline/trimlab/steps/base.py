@@ -98,9 +98,7 @@ class Trained(Step, Guidance, Schedule):
             return self.suited(
                 replace(situation, transfer=False), max(1, self.effort), STUDENT_PACE
             )
-        # Pretrained knowledge that a step cuts away is slow to regain from few images.
-        effort = max(1, self.effort) if situation.transfer else self.effort
-        return self.suited(situation, effort, self.pace)
+        return self.suited(situation, self.effort, self.pace)
 
     def unused(self) -> set[str]:
         return self.unused_guidance()
@@ -111,6 +109,7 @@ class Trained(Step, Guidance, Schedule):
     def recover(self, network: Network, context: Context, hooks: Sequence[Hook] = ()) -> Network:
         if self.scratch:
             network.reinitialise()
+            network.fresh_from_pretraining = False
         return context.train(network, self, hooks)
 
 

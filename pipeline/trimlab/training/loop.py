@@ -13,12 +13,17 @@ from torch import nn
 from trimlab.console import progress_bar
 from trimlab.data.augment import Batch, View
 from trimlab.data.dataset import Data, Split
+from trimlab.data.images import SMALL
 from trimlab.errors import TrimlabError
 from trimlab.networks.network import Network
 from trimlab.records import Epoch
 from trimlab.training.device import autocast, has_bfloat16
+from trimlab.training.head import fit_classifier
 from trimlab.training.optimiser import Optimiser
 from trimlab.training.schedule import Schedule
+
+# For this share of a run, photographs are shown at this share of their side: under half the cost.
+EARLY = 2 / 3
 
 
 class Objective:
@@ -65,8 +70,12 @@ def train(
     pixels, shuffle = data.training_pixels(), np.random.default_rng([seed, first_epoch])
     curve = []
     with _on_device(network, device), objective.attached(network) as extra, progress_bar() as bar:
+        if network.fresh_from_pretraining and steps:
+            fit_classifier(network, View(data, pixels, schedule.jitter or 0, seed, 0), device)
         dtype = torch.bfloat16 if has_bfloat16(device) else torch.float32
         optimiser = Optimiser(network.requires_grad_(), extra, schedule, dtype)
+        network.fresh_from_pretraining = False
+        early_side = _early_side(network)
         precision = autocast(network, device)
         task = bar.add_task(title, total=steps)
         for epoch, first in enumerate(range(0, steps, per_epoch), first_epoch):
@@ -78,7 +87,8 @@ def train(
             network.train()
             for step, positions in enumerate(order, first):
                 asked = time.perf_counter()
-                images = view.render(positions, network.preprocess.crop).to(device)
+                side = early_side if step < EARLY * steps else network.preprocess.crop
+                images = view.render(positions, side).to(device)
                 labels = torch.from_numpy(data.train.labels[positions]).to(device)
                 loading += time.perf_counter() - asked
                 with precision:
@@ -108,6 +118,16 @@ def predict(network: Network, data: Data, split: Split) -> np.ndarray:
     device = network.mean.device
     batches = (torch.from_numpy(batch) for batch in data.batches(split, network.preprocess))
     return torch.cat([network(batch.to(device)).argmax(1) for batch in batches]).cpu().numpy()
+
+
+def _early_side(network: Network) -> int:
+    """The usual side for small images, and for networks that take no other."""
+    side = network.preprocess.crop
+    if network.preprocess.small:
+        return side
+    trial = network.copy()
+    trial.see_at(16 * round(side * EARLY / 16))
+    return trial.resolution if trial.resolution >= SMALL and trial.runs() else side
 
 
 @contextmanager

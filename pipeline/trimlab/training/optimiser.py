@@ -10,6 +10,7 @@ from trimlab.training.schedule import Schedule
 
 WARM_UP = 0.05
 MOMENTUM = 0.95
+_FIRST_LAYER_SHARE = 0.1
 _NEWTON_SCHULZ = [(3.4445, -4.7750, 2.0315)]
 
 
@@ -32,25 +33,23 @@ class Optimiser:
             for weight in parameters
             if weight not in classifier and weight.ndim in (2, 4) and min(weight.shape[:2]) > 3
         ]
-        self.lr = schedule.lr or _fine_tuning_rate(network, matrices or parameters)
         muon = schedule.optimiser == "muon"
+        # Pretrained early layers are general and easily spoilt, so the rate rises with depth.
+        graded = network.fresh_from_pretraining and not muon
+        self.lr = schedule.lr or _fine_tuning_rate(network, matrices or parameters) * (1 + graded)
         self.momenta = {weight: torch.zeros_like(weight) for weight in matrices if muon}
-        hidden = {*matrices} | classifier
+        first, decayed = _FIRST_LAYER_SHARE if graded else 1, {*matrices}
         groups = [
             {
-                "params": [] if muon else matrices,
-                "peak": self.lr,
-                "weight_decay": self.weight_decay,
-            },
-            {"params": [p for p in parameters if p not in hidden], "peak": self.lr},
-            # A new classifier has far to go, however gently the rest is tuned.
-            {
-                "params": [p for p in parameters if p in classifier],
-                "peak": schedule.lr or max(self.lr, 2e-3),
-            },
+                "params": [parameter],
+                "peak": self.lr * first ** (1 - depth / len(parameters)),
+                "weight_decay": self.weight_decay if parameter in decayed else 0,
+            }
+            for depth, parameter in enumerate(parameters, 1)
+            if parameter not in self.momenta
         ]
         betas = (0.9, 0.95 if muon else 0.999)
-        self.adam = torch.optim.AdamW(groups, betas=betas, weight_decay=0, fused=True)
+        self.adam = torch.optim.AdamW(groups, betas=betas, fused=True)
 
     @torch.no_grad()
     def step(self, progress: float) -> None:

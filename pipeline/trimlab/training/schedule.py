@@ -46,7 +46,9 @@ class Schedule:
         batch = max(2, min(usual_batch, max(16, situation.images // 32), situation.images))
         steps = math.ceil(situation.images / batch)
         if situation.transfer:
-            epochs = min(max(3, round(450 / steps)), 12)
+            epochs = min(max(3, round(1100 / steps)), 20)
+            # A pretrained student has less to learn than a new one.
+            effort = effort / 2 if effort > 1 else effort
         else:
             epochs = min(max(16 if situation.colour else 6, round(400 / steps)), 40)
         schedule = filled(
