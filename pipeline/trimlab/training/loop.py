@@ -24,6 +24,8 @@ from trimlab.training.schedule import Schedule
 
 # For this share of a run, photographs are shown at this share of their side: under half the cost.
 EARLY = 2 / 3
+# Sets of photographs are mostly small, and are otherwise learnt by heart.
+PHOTO_SMOOTHING = 0.1
 
 
 class Objective:
@@ -37,7 +39,8 @@ class Objective:
         return nullcontext(())
 
     def __call__(self, logits: torch.Tensor, batch: Batch) -> torch.Tensor:
-        return F.cross_entropy(logits, batch.labels)
+        smoothing = 0.0 if batch.view.data.preprocess.small else PHOTO_SMOOTHING
+        return F.cross_entropy(logits, batch.labels, label_smoothing=smoothing)
 
 
 class Hook:

@@ -10,7 +10,7 @@ from trimlab.training.schedule import Schedule
 
 WARM_UP = 0.05
 MOMENTUM = 0.95
-_FIRST_LAYER_SHARE = 0.1
+_FIRST_LAYER_SHARE = 0.05
 _NEWTON_SCHULZ = [(3.4445, -4.7750, 2.0315)]
 
 

@@ -61,7 +61,7 @@ class Schedule:
         if schedule.optimiser == "muon":
             schedule = filled(schedule, lr=round(4e-3 * pace, 6))
         if not situation.small:
-            return filled(schedule, jitter=0.35)
+            return filled(schedule, jitter=0.45)
         # A short run cannot overfit, and learns sooner from unshifted images.
         shift = 0 if (schedule.epochs or 0) <= 3 else 2 if situation.colour else 1
         return filled(schedule, jitter=round(shift / situation.size, 3))
