@@ -206,7 +206,7 @@ def test_widths_stay_aligned_and_the_classifier_whole(ratio, ranking):
     built = network().requires_grad_(False)
     Prune(ratio=ratio, ranking=ranking).reshape(built)
     *convolutions, classifier = built.layers().values()
-    assert all(conv.out_channels >= 16 and conv.out_channels % 16 == 0 for conv in convolutions)
+    assert all(conv.out_channels in (8, *range(16, 257, 16)) for conv in convolutions)
     assert classifier.out_features == 10
     assert count_params(built) < count_params(network())
     assert built.body.block1a.norm.num_batches_tracked == 0

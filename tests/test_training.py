@@ -122,7 +122,7 @@ def test_each_step_learns(step, trained, fashion):
 
 def test_pruning_reports_the_ratio_that_it_achieved(trained, fashion):
     run = context(fashion)
-    Prune(ratio=0.5, epochs=0).resolve(SITUATION).apply(trained.copy(), run)
+    Prune(ratio=0.5, epochs=0, align=32).resolve(SITUATION).apply(trained.copy(), run)
     assert run.log.figures["achieved_ratio"] == pytest.approx(1 - 192 / 352)
     assert "block1a.conv, block1b.conv" in run.log.notes[1]
 

@@ -27,7 +27,7 @@ class Prune(Trained):
     ranking: Literal["uniform", "global"] = "uniform"
     #: More than one prunes gradually, and shares the epochs among the rounds.
     rounds: Annotated[int, Field(ge=1, le=100)] = 1
-    #: Kept widths are multiples of this. 16 floats fill a vector register with AVX-512.
+    #: Kept widths are multiples of this, or half of it. 16 floats fill an AVX-512 register.
     align: Count = 16
 
     def reshape(self, network: Network) -> Network:
@@ -113,5 +113,7 @@ class Prune(Trained):
         unit = math.lcm(channels.block, self.align)
         if channels.block > 1 and unit >= channels.width:
             unit = channels.block
-        allowed = [*range(unit, channels.width, unit), channels.width]
+        # Below one full vector, half a vector is still faster.
+        half = [unit // 2] if channels.block == 1 and 0 < unit // 2 < channels.width else []
+        allowed = [*half, *range(unit, channels.width, unit), channels.width]
         return min(allowed, key=lambda width: round(abs(width - wanted), 6))
