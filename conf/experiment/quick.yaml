@@ -1,3 +1,3 @@
-# A baseline in the fewest epochs that match the stock recipe's accuracy on Fashion-MNIST.
+# A short baseline, which matches the stock recipe on the validation images of Fashion-MNIST.
 train:
   epochs: 2.5

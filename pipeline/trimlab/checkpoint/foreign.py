@@ -86,8 +86,8 @@ def _unpickle(path: Path) -> Any:
 def _stand_in(name: str) -> type:
     name = name.rpartition(".")[2]
     # torch's safe reader puts items only into plain dicts.
-    as_dict = {"__new__": lambda *_: OrderedDict()} if name.lower().endswith("dict") else {}
-    return type(name, (_Inert,), as_dict)
+    as_dict: dict[str, Any] = {"__new__": lambda *_: OrderedDict()}
+    return type(name, (_Inert,), as_dict if name.lower().endswith("dict") else {})
 
 
 def _unwrapped(key: object) -> str:
