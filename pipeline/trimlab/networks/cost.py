@@ -23,8 +23,10 @@ def count_params(module: nn.Module) -> int:
 
 
 def count_macs(network: Network) -> int:
+    # The counter hooks the gradient of any trainable tensor that is passed between modules.
+    frozen = network.copy().requires_grad_(False)
     with FlopCounterMode(display=False) as counter:
-        network.probe()
+        frozen.probe()
     flops = counter.get_flop_counts().get("Global", {})
     aten = torch.ops.aten
     return sum(flops.get(op, 0) for op in (aten.convolution, aten.addmm, aten.mm)) // 2
