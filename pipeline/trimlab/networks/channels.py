@@ -165,8 +165,7 @@ def _group_width(conv: nn.Conv2d) -> int:
 def _has_heads(module: nn.Module) -> bool:
     from timm.layers import Attention
 
-    plain = type(module) is Attention and type(module.norm) is nn.Identity
-    return plain and getattr(module, "gate", None) is None
+    return type(module) is Attention and module.gate is None and type(module.norm) is nn.Identity
 
 
 def _heads(name: str, attention: Any, norm: int) -> Channels:

@@ -34,8 +34,10 @@ def has_no_upright(network: Network, data: Data, device: torch.device) -> bool:
     is fitted to half of the training images, and tried on the rest, upright and turned."""
     view, positions = View(data, data.training_pixels(), 0, 0, 0), _sample(data)
     half = len(positions) // 2
+    if half < _FEWEST_TO_JUDGE:
+        return False
     upright = _features(network.eval().place(device), view, positions, device)
-    if upright is None or half < _FEWEST_TO_JUDGE:
+    if upright is None:
         return False
     labels = torch.from_numpy(data.train.labels[positions]).to(device)
     fitted = _logistic_regression(upright[:half], labels[:half], len(network.classes))
