@@ -1,11 +1,12 @@
 """What a study knows about its models, as stored in the artifacts and in results.json."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
 from trimlab.errors import TrimlabError, gist, suggest
 from trimlab.files import write_text
@@ -23,10 +24,21 @@ T = TypeVar("T")
 class Budget:
     """What a shipped model must meet. Accuracy is judged on validation images."""
 
-    accuracy_drop: NonNegative = 1.0
+    #: In points; one, if no limit is given at all.
+    accuracy_drop: NonNegative | None = None
     latency_ms: Positive | None = None
     size_mb: Positive | None = None
     metric: Literal["accuracy", "balanced_accuracy"] = "accuracy"
+    #: The search's time in all.
+    minutes: Annotated[float, Field(gt=0, le=100_000)] = 60.0
+
+    @property
+    def given(self) -> bool:
+        return (self.accuracy_drop, self.latency_ms, self.size_mb) != (None, None, None)
+
+    @property
+    def allowed_drop(self) -> float | None:
+        return self.accuracy_drop if self.given else 1.0
 
 
 @dataclass(frozen=True)
@@ -74,9 +86,14 @@ class Model:
     test_balanced_accuracy: float
     train_seconds: float
     log: Log
+    #: The steps that remake it, each with the settings that are not its defaults.
+    recipe: list[dict[str, dict[str, Any]]] = field(default_factory=list)
 
     def score(self, split: str, metric: str) -> float:
         return getattr(self, f"{split}_{metric}")
+
+
+M = TypeVar("M", bound=Model)
 
 
 @dataclass(kw_only=True)
@@ -94,6 +111,8 @@ class Row(Model):
     size_ratio: float
     accuracy_change: float
     accuracy_change_interval: Interval
+    #: For a search's finalist, the validation accuracy that is put down to picking among many.
+    selection_allowance: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -102,6 +121,13 @@ class Latency:
     interval_ms: Interval
     p95_ms: float
     blocks_ms: list[float]
+    #: At the sitting's `throughput_batch`.
+    images_per_second: float | None = None
+    load_ms: float | None = None
+    #: What loading and running the model add to a process.
+    peak_memory_mb: float | None = None
+    #: The time of each layer, then of each other kind of operator, where the runtime tells.
+    layers_ms: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass
@@ -121,6 +147,29 @@ class Study:
     name: str
     data: dict[str, Any]
     classes: list[str]
+    #: The overrides that choose it on the command line; None if it was made from Python.
+    overrides: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class Control:
+    """The row `control` is the row `row` without its method's idea."""
+
+    row: str
+    control: str
+    #: What the control is, such as "the same student without a teacher".
+    what: str
+
+
+@dataclass(frozen=True)
+class Search:
+    """What the search of one seed has done."""
+
+    seed: int
+    minutes: float
+    timed: int
+    tried: int
+    finalists: list[str]
 
 
 @dataclass
@@ -131,6 +180,10 @@ class Results:
     sitting: Sitting
     skipped: dict[str, str]
     models: list[Row]
+    controls: list[Control] = field(default_factory=list)
+    searches: list[Search] = field(default_factory=list)
+    #: Models whose making crashed or diverged, with the cause.
+    failed: dict[str, str] = field(default_factory=dict)
 
     def row(self, name: str) -> Row:
         """The row of that name; "best" is the fastest within the budget."""
@@ -140,6 +193,10 @@ class Results:
         if name != "best" and name not in rows:
             raise TrimlabError(f"The study has no row {name}. {suggest(name, rows)}")
         return rows[str(self.best) if name == "best" else name]
+
+
+def baseline_of(model: Model, models: Iterable[M]) -> M:
+    return next(other for other in models if other.parent is None and other.seed == model.seed)
 
 
 def require_format(version: object, path: Path) -> None:

@@ -110,7 +110,17 @@ def _report(job: Job, models: list[Model], skipped: dict[str, str], folder: Path
     for model in models:
         predictions |= {f"{model.name}/{k}": v for k, v in store.predictions(model.key).items()}
     sitting = _sitting(job, models)
-    results = assemble(job.study, models, sitting, predictions, job.settings.budget, skipped)
+    results = assemble(
+        job.study,
+        models,
+        sitting,
+        predictions,
+        job.settings.budget,
+        skipped=skipped,
+        failed={},
+        controls=[],
+        searches=[],
+    )
     files = {}
     for row in results.models:
         files[row.onnx] = store.onnx_path(row.key)

@@ -64,7 +64,17 @@ class ReportFolder:
         if not (self.path / PREDICTIONS).exists():
             raise TrimlabError(f"{self.path} lacks {PREDICTIONS}. Run `trimlab measure` again.")
         with np.load(self.path / PREDICTIONS) as file:
-            return assemble(old.study, old.models, old.sitting, dict(file), budget, old.skipped)
+            return assemble(
+                old.study,
+                old.models,
+                old.sitting,
+                dict(file),
+                budget,
+                skipped=old.skipped,
+                failed=old.failed,
+                controls=old.controls,
+                searches=old.searches,
+            )
 
     def redraw(self, budget: Budget) -> Results:
         results = self.judged_by(budget)

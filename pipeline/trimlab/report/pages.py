@@ -4,9 +4,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from trimlab.records import Results, Row, Table
+from trimlab.records import Results, Row, Table, baseline_of
 from trimlab.report import wording
-from trimlab.report.results import baseline_of
 
 _TEMPLATES = Environment(
     loader=PackageLoader("trimlab.report"),

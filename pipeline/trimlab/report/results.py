@@ -6,11 +6,21 @@ from dataclasses import fields
 import numpy as np
 
 from trimlab.accuracy import paired_change
-from trimlab.records import Budget, Model, Results, Row, Sitting, Study
+from trimlab.records import (
+    Budget,
+    Control,
+    Model,
+    Results,
+    Row,
+    Search,
+    Sitting,
+    Study,
+    baseline_of,
+)
+from trimlab.report.choice import choose, selection_allowances
 
 #: "labels/test" and "labels/val", then "NAME/test" and "NAME/val" for each row.
 Predictions = Mapping[str, np.ndarray]
-SAME_SPEED = 1.02
 
 
 def assemble(
@@ -19,40 +29,25 @@ def assemble(
     sitting: Sitting,
     predictions: Predictions,
     budget: Budget,
+    *,
     skipped: dict[str, str],
+    failed: dict[str, str],
+    controls: list[Control],
+    searches: list[Search],
 ) -> Results:
-    rows = [
-        _row(model, baseline_of(model, models), sitting, predictions, budget.metric)
+    rows = {
+        model.name: _row(model, baseline_of(model, models), sitting, predictions, budget.metric)
         for model in sorted(models, key=_reading_order)
-    ]
-    within = [row for row in rows if meets(row, baseline_of(row, rows), budget)]
-    best = _fastest(within, budget.metric).name if within else None
-    return Results(study, budget, best, sitting, skipped, rows)
-
-
-def _fastest(rows: Sequence[Row], metric: str) -> Row:
-    """Rows of one shape differ only by timing noise: of those, the most accurate is the choice."""
-    first = min(rows, key=lambda row: row.latency_ms)
-    as_fast = [
-        row
-        for row in rows
-        if row.latency_ms <= first.latency_ms * SAME_SPEED
-        and row.latency_interval_ms[0] <= first.latency_interval_ms[1]
-    ]
-    return max(as_fast, key=lambda row: (row.score("val", metric), -row.size_bytes))
-
-
-def baseline_of(model: Model, models: Iterable[Model]) -> Model:
-    return next(other for other in models if other.parent is None and other.seed == model.seed)
-
-
-def meets(row: Row, baseline: Model, budget: Budget) -> bool:
-    drop = 100 * (baseline.score("val", budget.metric) - row.score("val", budget.metric))
-    return (
-        drop <= budget.accuracy_drop + 1e-6
-        and (budget.latency_ms is None or row.latency_ms <= budget.latency_ms)
-        and (budget.size_mb is None or row.size_bytes <= budget.size_mb * 1e6)
-    )
+    }
+    for search in searches:
+        rivals = {name: predictions[f"{name}/val"]["label"] for name in search.finalists}
+        allowances = selection_allowances(rivals, predictions["labels/val"], budget.metric)
+        for name, allowance in allowances.items():
+            rows[name].selection_allowance = allowance
+    table = list(rows.values())
+    best = choose(table, budget)
+    name = best.name if best else None
+    return Results(study, budget, name, sitting, skipped, table, controls, searches, failed)
 
 
 def pareto_front(points: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:

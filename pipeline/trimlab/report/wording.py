@@ -51,8 +51,10 @@ def overlap(first: Interval, second: Interval) -> bool:
 
 
 def budget_terms(budget: Budget) -> str:
-    points = f"{budget.accuracy_drop:g} point{'' if budget.accuracy_drop == 1 else 's'}"
-    terms = [f"within {points} of the baseline's validation {METRIC_NAMES[budget.metric]}"]
+    terms = []
+    if (drop := budget.allowed_drop) is not None:
+        points = f"{drop:g} point{'' if drop == 1 else 's'}"
+        terms += [f"within {points} of the baseline's validation {METRIC_NAMES[budget.metric]}"]
     terms += [f"at most {budget.latency_ms:g} ms"] if budget.latency_ms else []
     terms += [f"at most {budget.size_mb:g} MB"] if budget.size_mb else []
     return " and ".join(terms)
