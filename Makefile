@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 STAGES := all baseline prune distill mobilenet factorise lowrank resolution sparsify share int8 run \
-	measure report export inspect paper predict
+	tailor search measure report compare export bundle artifacts inspect paper predict
 export ARGS
 
 STRAY := $(strip $(foreach name,$(.VARIABLES),$(if $(findstring command line,$(origin $(name))),$(name))))

@@ -5,4 +5,5 @@ defaults:
   - data: sample
   - model: vgg
   - recipe: null
+  - runtime: null
   - experiment@_global_: null

@@ -1,11 +1,15 @@
 import contextlib
+import json
+import resource
 import struct
 import zlib
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from conftest import network
@@ -49,3 +53,37 @@ def test_damage_behind_a_valid_checksum_raises_only_our_error():
             packed.load(path)
             refused -= 1
     assert refused > 10
+
+
+def leaves(value, path=()):
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    for key, inner in items:
+        yield (*path, key)
+        if isinstance(inner, dict | list):
+            yield from leaves(inner, (*path, key))
+
+
+@settings(max_examples=300, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.data())
+def test_fuzzed_files_with_a_right_checksum_load_or_are_refused(data):
+    model = network("student", width=0.125)
+    model.body.block1.relu = torch.nn.LeakyReLU()
+    content = packed.pack(model)
+    (length,) = struct.unpack_from("<I", content, 12)
+    header, streams = json.loads(zlib.decompress(content[20 : 20 + length])), content[20 + length :]
+    if data.draw(st.booleans()):
+        *path, last = data.draw(st.sampled_from([*leaves(header)]))
+        odd = [-1, 0, 7, 10**4, 10**9, 10**30, 1e300, None, "", "O", "Transformer", [], {}, [10**9]]
+        reduce(getitem, path, header)[last] = data.draw(st.sampled_from(odd))
+    else:
+        at = data.draw(st.integers(0, len(streams)))
+        streams = streams[:at] + data.draw(st.binary(max_size=8)) + streams[at + 4 :]
+    head = zlib.compress(json.dumps(header).encode())
+    numbers = struct.pack("<III", 1, len(head), zlib.crc32(head + streams))
+    Path("fuzzed.trim").write_bytes(packed.MAGIC + numbers + head + streams)
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    try:
+        assert packed.load(Path("fuzzed.trim")).to("meta").runs()
+    except TrimlabError as error:
+        assert len(str(error)) < 500
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 500_000

@@ -1,9 +1,11 @@
 """trimlab from Python. No Hydra, and nothing of the caller's is changed."""
 
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import fields, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,12 +14,13 @@ from typing import Any
 from torch import nn
 from torch.utils.data import Dataset
 
-from trimlab import plan, records
+from trimlab import plan, records, steps
 from trimlab.checkpoint import packed, weights
 from trimlab.data.cache import ImageCache
+from trimlab.data.dataset import DataSettings
 from trimlab.data.pictures import SPLITS, Pictures
 from trimlab.data.torch_sets import read_datasets
-from trimlab.errors import TrimlabError, listed
+from trimlab.errors import TrimlabError, listed, suggest
 from trimlab.job import Job, load_data
 from trimlab.networks.network import Network
 from trimlab.options import filled
@@ -25,23 +28,33 @@ from trimlab.records import Row
 from trimlab.report.folder import ReportFolder
 from trimlab.settings import Settings, read_settings
 from trimlab.steps.origin import Baseline
-from trimlab.study import run_jobs
+from trimlab.study import run_jobs, search_in_turn, train_in_turn
 
 Images = str | PathLike | Dataset | Sequence[Dataset] | Mapping[str, Dataset]
 
-_DATA_KEYS = ("size", "flip", "turn", "skip_unreadable", "unseen", "label_column")
+_DATA_KEYS = {field.name for field in fields(DataSettings)} - {"source", "root"}
 _MODEL_KEYS = ("classes", "mean", "std", "resize", "squash", "interpolation", "pretrained")
 
 
-def compare(model: nn.Module, data: Images, *, trained: bool = True, **settings: Any) -> list[Row]:
+def compare(
+    model: nn.Module,
+    data: Images,
+    *,
+    trained: bool = True,
+    stage: str | None = None,
+    **settings: Any,
+) -> list[Row]:
     """Compress `model` in every default way, and return the report's rows.
 
     `data` is a folder of class folders, a CSV file, a Dataset of (image, label) pairs, or Datasets
     as `(train, val, test)` or `{"train": ..., "val": ..., "test": ...}`. With `trained=False`,
     the model is trained first. `settings` are the command line's, with a dict for each group:
     `prune={"ratio": 0.7}`. The keys of the groups `data` and `model` stand alone: `size=160`.
-    The rows' file paths are absolute.
+    `stage="search"` searches for `budget={...}`. The rows' file paths are absolute.
     """
+    started = time.perf_counter()
+    if stage not in (None, *(stages := ("all", "baseline", "search", *steps.built_in()))):
+        raise TrimlabError(f"Unknown stage {stage}. {suggest(str(stage), stages)}")
     if not isinstance(model, nn.Module):
         raise TrimlabError(f"compare() takes a torch.nn.Module, not a {type(model).__name__}.")
     values = dict(settings)
@@ -56,7 +69,7 @@ def compare(model: nn.Module, data: Images, *, trained: bool = True, **settings:
     if trained and "train" in values:
         raise TrimlabError("train= has no effect on a trained model. Pass trained=False too.")
     chosen = read_settings(values)
-    chains = plan.chains_for("run" if chosen.recipe.steps else "all", chosen)
+    chains = plan.chains_for(stage or ("run" if chosen.recipe.steps else "all"), chosen)
     with ExitStack() as stack:
         source = None
         if not isinstance(data, str | PathLike):
@@ -74,7 +87,8 @@ def compare(model: nn.Module, data: Images, *, trained: bool = True, **settings:
         }
         if unused := sorted(given_keys - plan.used_step_keys(chains, job.situation)):
             raise TrimlabError(f"{listed(unused)} would have no effect on this comparison.")
-        outcomes = run_jobs([job])
+        work = partial(search_in_turn, started=started) if stage == "search" else train_in_turn
+        outcomes = run_jobs([job], work)
     for outcome in outcomes:
         outcome.announce()
     return [_located(row, o.folder.resolve()) for o in outcomes for row in o.results.models]

@@ -12,6 +12,10 @@ class UnsupportedError(TrimlabError):
     """A step cannot handle the network that it was given."""
 
 
+class DamagedError(TrimlabError):
+    """A stored file is not as it was written."""
+
+
 def gist(error: BaseException) -> str:
     """One line of a library's error, which may run to pages."""
     lines = str(error).strip().splitlines()

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -35,7 +35,7 @@ def inspect_model(settings: Settings, sized_by_data: bool) -> None:
 def measure_costs(network: Network, settings: MeasureSettings) -> dict[str, Any]:
     content = to_onnx(network)
     costs = layer_costs(network)
-    by_layer, by_operator = time_by_layer(content, {cost.name for cost in costs}, settings)
+    by_layer, by_operator = time_by_layer(content, settings)
     layers: Table = [asdict(cost) | {"ms": by_layer.pop(cost.name, 0.0)} for cost in costs]
     kinds: dict[str, dict[str, Any]] = defaultdict(lambda: {"params": 0, "macs": 0, "ms": 0.0})
     for layer in layers:
@@ -44,7 +44,7 @@ def measure_costs(network: Network, settings: MeasureSettings) -> dict[str, Any]
     params = count_params(network)
     # Batch norm is folded into the convolutions, so it has parameters but takes no time.
     kinds["norms and embeddings"]["params"] = max(0, params - sum(cost.params for cost in costs))
-    for operator, ms in by_operator.items():
+    for operator, ms in [*by_operator.items(), *(("other", ms) for ms in by_layer.values())]:
         kinds[operator]["ms"] += ms
     with TemporaryDirectory() as scratch:
         path = Path(scratch) / "model.onnx"
@@ -68,7 +68,7 @@ def _network(settings: Settings, sized_by_data: bool) -> Network:
     baseline, asked = Baseline(settings.model), settings.inspect
     survey, classes = PHOTOGRAPHS, settings.model.classes or range(IMAGENET_CLASSES)
     if sized_by_data:
-        data = load_data(settings, baseline)
+        data = load_data(replace(settings, data=replace(settings.data, turn=False)), baseline)
         survey, classes = data.cache.survey, data.classes
     survey = Survey(asked.channels or survey.channels, survey.side)
     preprocess = baseline.preprocess(survey, asked.size or settings.data.size)

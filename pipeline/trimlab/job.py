@@ -2,10 +2,11 @@
 
 import json
 import re
-from dataclasses import asdict
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
 from pathlib import Path
-
-import torch
 
 from trimlab import plan
 from trimlab.console import say, warn
@@ -16,21 +17,27 @@ from trimlab.errors import TrimlabError, UnsupportedError, gist
 from trimlab.files import digest, write_text
 from trimlab.maker import Maker
 from trimlab.plan import Node
-from trimlab.records import Study
+from trimlab.records import Control, Study
 from trimlab.settings import Settings
 from trimlab.steps.origin import Baseline
 from trimlab.store import Store
-from trimlab.training.device import choose_device
+from trimlab.training import ranks
+from trimlab.training.device import choose_device, seeded
 from trimlab.training.head import has_no_upright
 from trimlab.training.schedule import Situation
 
 #: Raise it when the training loop or the export changes what the same settings give.
-ENGINE_VERSION = 1
+ENGINE_VERSION = 2
 
 
 class Job:
     def __init__(
-        self, settings: Settings, chains: list[plan.Chain], baseline: Baseline, data: Data
+        self,
+        settings: Settings,
+        chains: list[plan.Chain],
+        baseline: Baseline,
+        data: Data,
+        overrides: list[str] | None = None,
     ):
         self.settings, self.chains, self.data = settings, chains, data
         self.store = Store(settings.paths.artifacts.expanduser())
@@ -51,7 +58,9 @@ class Job:
             ENGINE_VERSION, data.fingerprint, baseline.identity(len(data.classes)), training
         )
         title = "-".join(_slug(part) for part in (data.name, baseline.name or baseline.family))
-        self.study = Study(identity, f"{title}-{identity[:6]}", data.summary(), list(data.classes))
+        self.study = Study(
+            identity, f"{title}-{identity[:6]}", data.summary(), list(data.classes), overrides
+        )
         described = {"step": "baseline", "model": baseline.describe(), **training}
         self.root = Node(
             digest(identity, settings.seed), ("baseline",), settings.seed, (described,)
@@ -60,32 +69,26 @@ class Job:
         self.nodes: list[Node] = []
         self.skipped: dict[str, str] = {}
         self.failed: dict[str, str] = {}
+        self._controls: dict[str, list[Control]] = defaultdict(list)
 
     def check(self) -> None:
         """Work out the models, and refuse what cannot work, with no training."""
-        nodes = {self.root.key: self.root}
+        self.nodes = [self.root]
         if not self.store.has_model(self.root.key):
             try:
                 self.maker.shape(self.root)
             except UnsupportedError as error:
                 raise TrimlabError(f"The baseline cannot be made: {error}.") from None
         for chain in self.chains:
-            lineage = plan.grow(self.root, chain, self.situation).lineage()
-            if (refusal := self._refusal(lineage)) is None:
-                nodes.update((node.key, node) for node in lineage)
-            elif not chain.optional:
-                raise TrimlabError(f"{refusal[0]} cannot be made: {refusal[1]}.")
-            elif refusal[0] not in self.skipped:
-                self.skipped[refusal[0]] = refusal[1]
-                warn(f"Skipping {refusal[0]}: {refusal[1]}.")
-        if self.skipped and len(nodes) == 1:
+            self._add(chain)
+        if self.skipped and len(self.nodes) == 1:
             raise TrimlabError("None of the stage's models can be made from this network.")
-        self.nodes = list(nodes.values())
+        if self.settings.controls:
+            self._add_controls()
 
-    def run(self, alone: bool) -> None:
-        """Make what is missing. A failure stops only what depends on it; for a job that runs
-        `alone`, a failed baseline leaves nothing to go on with, and is raised."""
-        for node in self.nodes:
+    def make(self, nodes: Sequence[Node]) -> None:
+        """Make what is missing. A failure stops only what depends on it."""
+        for node in nodes:
             if any(ancestor.name in self.failed for ancestor in node.lineage()):
                 continue
             try:
@@ -95,21 +98,50 @@ class Job:
                         f"{node.name}: {model.val_accuracy:.2%} on validation images, "
                         f"in {model.log.seconds:.0f} s"
                     )
-                self.store.enrol(self.study.id, node.key, node.parent.key if node.parent else None)
+                self.store.enrol(self.study, node.key, node.parent.key if node.parent else None)
+                for control in self._controls[node.key]:
+                    self.store.add_control(self.study.id, control)
             except Exception as error:  # out of memory, say, or a fault in a user's step
-                if node is self.root and alone:
+                # The other processes would wait for this one in the middle of a step.
+                if ranks.count() > 1 and not isinstance(error, TrimlabError):
                     raise
                 self.failed[node.name] = _cause(error)
                 warn(f"{node.name} failed: {self.failed[node.name]}.")
 
-    def _refusal(self, lineage: list[Node]) -> tuple[str, str] | None:
-        for node in lineage:
+    def _add(self, chain: plan.Chain) -> Node:
+        last = plan.grow(self.root, chain, self.situation)
+        known = {node.key for node in self.nodes}
+        new = [n for n in last.lineage() if n.key not in known]
+        if (refusal := self._refusal(new)) is None:
+            self.nodes += new
+        elif not chain.optional:
+            raise TrimlabError(f"{refusal[0]} cannot be made: {refusal[1]}.")
+        elif refusal[0] not in self.skipped:
+            self.skipped[refusal[0]] = refusal[1]
+            warn(f"Skipping {refusal[0]}: {refusal[1]}.")
+        return last
+
+    def _add_controls(self) -> None:
+        before = self.maker.shape(self.root)
+        for node in [node for node in self.nodes if node.parent is self.root]:
+            assert node.step
+            ((name, own),) = node.recipe[0].items()
+            epochs = self.maker.schedule.epochs or 0
+            for rival in node.step.controls(before, self.maker.shape(node), epochs):
+                entry = {rival.step: rival.settings} if rival.step else {name: own | rival.settings}
+                control = self._add(replace(plan.exactly([entry]), optional=True))
+                self._controls[control.key].append(Control(node.name, control.name, rival.what))
+
+    def _refusal(self, nodes: list[Node]) -> tuple[str, str] | None:
+        for node in nodes:
             try:
                 if not self.store.has_model(node.key):
                     self.maker.shape(node)
+            except UnsupportedError as error:
+                return node.name, _cause(error)
+            except TrimlabError:  # not the network's fault, but a wrong setting
+                raise
             except Exception as error:  # a library may fail on a network in any way
-                if type(error) is TrimlabError:  # not the network's fault, but a wrong setting
-                    raise
                 return node.name, _cause(error)
         return None
 
@@ -134,14 +166,15 @@ def _turns(settings: Settings, baseline: Baseline, data: Data) -> bool:
         return False
     key = digest(data.fingerprint, baseline.identity(len(data.classes)))
     verdict = data.cache.root / f"turns-{key}.json"
-    if not verdict.exists():
-        with torch.random.fork_rng(devices=[]):
-            network = baseline.network(data.preprocess, data.classes)
-        found = has_no_upright(network, data, choose_device(settings.device))
-        write_text(verdict, json.dumps(found))
-        if found:
-            say("These images seem to have no upright, so training turns them (see data.turn).")
-    return json.loads(verdict.read_bytes())
+    with suppress(FileNotFoundError, ValueError):
+        return json.loads(verdict.read_bytes())
+    with seeded(0):
+        network = baseline.network(data.preprocess, data.classes)
+    found = has_no_upright(network, data, choose_device(settings.device))
+    write_text(verdict, json.dumps(found))
+    if found:
+        say("These images seem to have no upright, so training turns them (see data.turn).")
+    return found
 
 
 def _open(settings: DataSettings, artifacts: Path) -> tuple[Listing, ImageCache]:

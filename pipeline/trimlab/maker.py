@@ -4,27 +4,28 @@ import hashlib
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 
 import torch
 
-from trimlab.accuracy import METRICS, accuracy
 from trimlab.checkpoint import weights
 from trimlab.data.dataset import Data
-from trimlab.errors import UnsupportedError, gist
-from trimlab.measure.scoring import logits_of, predictions_from
+from trimlab.errors import TrimlabError, UnsupportedError, gist
+from trimlab.measure.scoring import score
 from trimlab.networks import zoo
 from trimlab.networks.cost import count_macs, count_params
 from trimlab.networks.network import Network
 from trimlab.plan import Node
 from trimlab.records import Log, Model
 from trimlab.runtimes.export import to_onnx
+from trimlab.runtimes.session import open_session, run_batches
 from trimlab.steps import Context, Encoded, Encoding, Step
 from trimlab.steps.diagnosis import check_trained
 from trimlab.steps.origin import Baseline
 from trimlab.store import Store
-from trimlab.training.device import autocast
+from trimlab.training import ranks
+from trimlab.training.device import seconds_a_step, seeded
 from trimlab.training.distillation import Teacher
 from trimlab.training.schedule import Schedule
 
@@ -42,7 +43,7 @@ class Maker:
     def shape(self, node: Node) -> Network:
         """The node's network, untrained if need be. Raises UnsupportedError if there is none."""
         if node.key not in self._shapes:
-            with _seeded(node.seed):
+            with seeded(node.seed):
                 trained = self.store.has_network(node.key)
                 self._shapes[node.key] = self.network(node.key) if trained else self._reshaped(node)
         return self._shapes[node.key]
@@ -53,7 +54,7 @@ class Maker:
     def make(self, node: Node) -> Model:
         """The parent must be finished."""
         self._shapes.clear()
-        with self.store.working_on(node.key), _seeded(node.seed):
+        with self.store.working_on(node.key), seeded(node.seed):
             if not self.store.has_model(node.key):
                 self._finish(node, *self._encode(node))
         return self.store.model(node.key)
@@ -63,16 +64,19 @@ class Maker:
         schedule = node.step if node.parent or self.baseline.trained else self.schedule
         if not isinstance(schedule, Schedule) or not schedule.epochs or not schedule.batch_size:
             return 0.0
-        network = self.shape(node).copy().train().place(self.device)
-        images = network.example(schedule.batch_size)
-        for _ in range(3):
-            started = time.perf_counter()
-            with autocast(network, self.device):
-                loss = network(images).float().sum()
-            loss.backward()
-            loss.item()  # waits for a GPU
         steps = math.ceil(schedule.epochs * len(self.data.train) / schedule.batch_size)
-        return steps * (time.perf_counter() - started)
+        return steps * seconds_a_step(self.shape(node), schedule.batch_size, self.device)
+
+    def teacher(self, node: Node) -> Teacher:
+        if node.key not in self._teachers:
+            self._teachers[node.key] = Teacher(self.network(node.key), self.device)
+        return self._teachers[node.key]
+
+    def follow(self, node: Node) -> None:
+        """Train beside the leading process, which keeps the result or reports the failure."""
+        with seeded(node.seed), suppress(TrimlabError):
+            self._train(node, self._context(node))
+            ranks.wait()
 
     def _reshaped(self, node: Node) -> Network:
         if node.parent is None or node.step is None:
@@ -105,8 +109,10 @@ class Maker:
                 return network, node.step.encode(network, onnx, context), context.log
         if not self.store.has_network(node.key):
             context = self._context(node)
+            ranks.from_leader(node.key)
             with _timed(context.log):
                 network = self._train(node, context)
+            ranks.wait()  # the others may still be reading its progress, which goes next
             self.store.save_network(node.key, network, context.log)
         network = self.network(node.key)
         images = next(self.data.batches(self.data.val, network.preprocess))[:16]
@@ -124,21 +130,16 @@ class Maker:
 
     def _context(self, node: Node) -> Context:
         def teacher(which: str) -> Teacher:
-            source = node.lineage()[0 if which == "baseline" else -2]
-            if source.key not in self._teachers:
-                self._teachers[source.key] = Teacher(self.network(source.key), self.device)
-            return self._teachers[source.key]
+            return self.teacher(node.lineage()[0 if which == "baseline" else -2])
 
-        return Context(self.data, node.seed, self.device, node.name, teacher)
+        progress = self.store.progress(node.key)
+        return Context(self.data, node.seed, self.device, node.name, teacher, progress=progress)
 
     def _finish(self, node: Node, network: Network, encoded: Encoded, log: Log) -> None:
-        predictions, scores = {}, {}
-        for name, split in (("val", self.data.val), ("test", self.data.test)):
-            threads = torch.get_num_threads()
-            logits = logits_of(encoded.onnx, self.data, split, network.preprocess, threads)
-            predictions[name] = predictions_from(logits, split.labels)
-            for metric in METRICS:
-                scores[f"{name}_{metric}"] = accuracy(logits.argmax(1), split.labels, metric)
+        session = open_session(encoded.onnx, torch.get_num_threads())
+        predictions, scores = score(
+            lambda batch: run_batches(session, [batch]), self.data, network.preprocess
+        )
         parent = self.store.model(node.parent.key) if node.parent else None
         # A row's cost is that of its whole chain, less the baseline that all rows share.
         earlier = parent.train_seconds if parent and parent.parent else 0.0
@@ -160,21 +161,14 @@ class Maker:
             sha256=hashlib.sha256(encoded.onnx).hexdigest(),
             train_seconds=earlier + log.seconds,
             log=log,
+            recipe=list(node.recipe),
             **scores,
         )
         self.store.save_model(model, encoded.onnx, encoded.packed, predictions)
 
 
 @contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """A model depends on its seed alone, and the caller's random state is left as it was."""
-    with torch.random.fork_rng(devices=range(torch.cuda.device_count())), torch.enable_grad():
-        torch.manual_seed(seed)
-        yield
-
-
-@contextmanager
 def _timed(log: Log) -> Iterator[None]:
     started = time.perf_counter()
     yield
-    log.seconds = time.perf_counter() - started
+    log.seconds += time.perf_counter() - started

@@ -8,13 +8,15 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from trimlab.errors import TrimlabError, suggest
 
+MOST_PIXELS, MOST_CLASSES = 1024, 50_000
+
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Width = Annotated[float, Field(gt=0, le=8)]
-Pixels = Annotated[int, Field(ge=8, le=1024)]
+Pixels = Annotated[int, Field(ge=8, le=MOST_PIXELS)]
 
 T = TypeVar("T")
 

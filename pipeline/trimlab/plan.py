@@ -10,10 +10,11 @@ from trimlab.errors import TrimlabError
 from trimlab.files import digest
 from trimlab.networks import user_code
 from trimlab.settings import Settings, spread_out
-from trimlab.steps import Encoding, Method
+from trimlab.steps import Encoding, Method, Trained
 from trimlab.training.schedule import Situation
 
 _LONGEST_LABEL = 60
+_TRAINING_KEYS = {field.name for field in fields(Trained)}
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class Node:
     settings: tuple[dict[str, Any], ...]
     parent: "Node | None" = None
     step: Method | None = None
+    #: Its steps, each with the settings that are not its defaults.
+    recipe: tuple[dict[str, dict[str, Any]], ...] = ()
 
     @property
     def name(self) -> str:
@@ -76,6 +79,11 @@ def chains_for(stage: str, settings: Settings) -> list[Chain]:
     return [*map(_checked, chains), *(_recipe(recipe, settings) for recipe in settings.recipes)]
 
 
+def exactly(entries: Sequence[Any]) -> Chain:
+    """A recipe on which the steps' own sections have no bearing."""
+    return _recipe(entries, Settings())
+
+
 def resolved(chain: Chain, situation: Situation) -> Iterator[tuple[Link, Method, Situation]]:
     for link in chain.links:
         yield link, link.step.resolve(situation), situation
@@ -90,14 +98,16 @@ def grow(baseline: Node, chain: Chain, situation: Situation) -> Node:
         source = "" if link.name in steps.built_in() else user_code.source_digest(kind)
         values = {k: v for k, v in asdict(step).items() if k not in step.unused()}
         name = kind.__name__.lower()
+        own = _own_settings(link.step, where)
         keeps_name = node is not baseline or isinstance(step, Encoding)
         node = Node(
             key=digest(node.key, name, kind.version, source, values),
-            labels=(*(node.labels if keeps_name else ()), _label(name, link.step, where)),
+            labels=(*(node.labels if keeps_name else ()), _label(name, step, own)),
             seed=node.seed,
             settings=(*node.settings, {"step": name, **values}),
             parent=node,
             step=step,
+            recipe=(*node.recipe, {link.name: own}),
         )
     return node
 
@@ -148,19 +158,27 @@ def _checked(chain: Chain) -> Chain:
     return chain
 
 
-def _label(name: str, step: Method, situation: Situation) -> str:
-    """The step's name, with every setting that makes a difference."""
+def _own_settings(step: Method, situation: Situation) -> dict[str, Any]:
+    """The headline, and every setting that makes a difference."""
     done = step.resolve(situation)
-    variant = done.variant()
-    parts = [name, *([variant] if variant else [])]
-    if step.headline:
-        parts.append(_text(getattr(done, step.headline)))
+    own = {step.headline: getattr(done, step.headline)} if step.headline else {}
     for field in fields(step):
-        value = getattr(step, field.name)
         if field.name == step.headline or field.name in done.unused():
             continue
         if field.default is MISSING or done != _without(step, field.name, field.default, situation):
-            parts.append(field.name if value is True else f"{field.name}_{_text(value)}")
+            own[field.name] = getattr(step, field.name)
+    return own
+
+
+def _label(name: str, step: Method, own: Mapping[str, Any]) -> str:
+    """What a step is comes first, and how it was trained last."""
+    parts = [name, *filter(None, [step.variant()])]
+    for key, value in sorted(own.items(), key=lambda item: item[0] in _TRAINING_KEYS):
+        if key not in step.in_variant:
+            bare = key == step.headline
+            parts.append(
+                _text(value) if bare else key if value is True else f"{key}_{_text(value)}"
+            )
     label = "-".join(parts)
     safe = re.sub(r"[^A-Za-z0-9._-]", "_", label.replace(":", "_"))
     if safe == label.replace(":", "_") and len(safe) <= _LONGEST_LABEL:
@@ -176,4 +194,6 @@ def _without(step: Method, name: str, default: Any, situation: Situation) -> Met
 
 
 def _text(value: object) -> str:
+    if isinstance(value, tuple):
+        return "_".join(map(_text, value))
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value).lower()

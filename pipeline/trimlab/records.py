@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, TypeAdapter
 
-from trimlab.errors import TrimlabError, gist, suggest
+from trimlab.errors import DamagedError, TrimlabError, gist, suggest
 from trimlab.files import write_text
 from trimlab.options import NonNegative, Positive
 
@@ -128,6 +128,8 @@ class Latency:
     peak_memory_mb: float | None = None
     #: The time of each layer, then of each other kind of operator, where the runtime tells.
     layers_ms: dict[str, float] = field(default_factory=dict)
+    #: On the user's device, whether the file answered as it does where it was scored.
+    agrees: bool = True
 
 
 @dataclass
@@ -218,7 +220,7 @@ def read(path: Path, kind: type[T]) -> T:
         require_format(fields.pop("format"), path)
         return TypeAdapter(kind).validate_python(fields)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise TrimlabError(
+        raise DamagedError(
             f"{path} is damaged or was not written by trimlab ({gist(error)}). "
             "Move it away and run again."
         ) from None

@@ -11,7 +11,7 @@ from trimlab import options, steps
 from trimlab.data.dataset import DataSettings
 from trimlab.errors import TrimlabError, suggest
 from trimlab.measure.latency import MeasureSettings
-from trimlab.options import Pixels
+from trimlab.options import MOST_CLASSES, NonNegative, Pixels
 from trimlab.records import Budget
 from trimlab.steps.origin import ModelSettings
 from trimlab.training.schedule import Schedule
@@ -35,9 +35,15 @@ class WandbSettings:
 @dataclass(frozen=True)
 class InspectSettings:
     size: Pixels | None = None
-    classes: Annotated[int, Field(ge=2, le=100_000)] | None = None
+    classes: Annotated[int, Field(ge=2, le=MOST_CLASSES)] | None = None
     channels: Literal[1, 3] | None = None
     json: Path | None = None
+
+
+@dataclass(frozen=True)
+class SearchSettings:
+    #: With no budget, the front is mapped at these losses of accuracy, in points.
+    drops: Annotated[tuple[NonNegative, ...], Field(min_length=1, max_length=20)] = (0, 1, 2, 4)
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,7 @@ class Settings:
     wandb: WandbSettings = field(default_factory=WandbSettings)
     inspect: InspectSettings = field(default_factory=InspectSettings)
     recipe: Recipe = field(default_factory=Recipe)
+    search: SearchSettings = field(default_factory=SearchSettings)
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     device: Literal["auto", "cpu", "cuda"] = "auto"
     dry_run: bool = False
@@ -65,12 +72,18 @@ class Settings:
     methods: tuple[str, ...] = ("prune", "distill", "mobilenet")
     encodings: tuple[str, ...] = ("int8",)
     recipes: tuple[tuple[Any, ...], ...] = ()
+    controls: bool = False
 
     # What `export` hands over.
     row: str = "best"
     to: Path = Path("shipped")
     program: bool = False
     overwrite: bool = False
+
+    #: For `report`: a bundle's result file.
+    timings: Path | None = None
+    #: For `artifacts`: names from its list.
+    delete: tuple[str, ...] = ()
 
     #: The values given under each step's name. They are checked when the step is planned.
     sections: dict[str, dict[str, Any]] = field(default_factory=dict)

@@ -1,26 +1,26 @@
 """From finished jobs to a measured, reported and logged study."""
 
 import math
-import platform
-import uuid
+import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryFile
 
 from trimlab.console import say, show_table
 from trimlab.errors import TrimlabError
-from trimlab.files import digest
 from trimlab.job import Job
-from trimlab.measure.latency import machine, time_together
-from trimlab.measure.sparse_kernels import compare_kernels
-from trimlab.records import Model, Results, Sitting
+from trimlab.measure.latency import machine
+from trimlab.records import Model, Results
 from trimlab.report import terminal
 from trimlab.report.folder import ReportFolder
 from trimlab.report.results import assemble
+from trimlab.search.rounds import search, summaries
+from trimlab.sitting import measure
 from trimlab.tracking import Tracker
+
+Work = Callable[[Sequence[Job]], None]
 
 
 @dataclass(frozen=True)
@@ -34,26 +34,45 @@ class Outcome:
         Tracker(self.job.settings.wandb, self.job.store.root).log(self.results, self.folder)
 
 
-def run_jobs(jobs: Sequence[Job]) -> list[Outcome]:
-    """Check every job, then train them all, then measure and report each study once."""
+def train_in_turn(jobs: Sequence[Job]) -> None:
+    for job in jobs:
+        job.make(job.nodes)
+
+
+def search_in_turn(jobs: Sequence[Job], started: float) -> None:
+    if not jobs[0].settings.measure.takes_onnx:
+        raise TrimlabError("The search times ONNX files. Choose ONNX Runtime or OpenVINO.")
+    for job in jobs:
+        job.make(job.nodes)
+        if not job.failed:
+            search(job, started)
+        started = time.perf_counter()
+
+
+def run_jobs(jobs: Sequence[Job], work: Work = train_in_turn) -> list[Outcome]:
+    """Check every job, then do the `work`, then measure and report each study once."""
     reports = report_folders(jobs)
     for folder in reports:
         ReportFolder(folder).stored()
     for job in jobs:
+        machine(job.settings.measure)
+        job.store.finished(job.study.id)  # refuses what a newer trimlab stored
         job.check()
     if jobs[0].settings.dry_run:
         _preview(jobs)
         return []
     for folder in (*reports, *(job.store.root for job in jobs)):
         _require_writable(folder)
-    for job in jobs:
-        job.run(alone=len(jobs) == 1)
+    work(jobs)
     outcomes = []
     for folder, job in reports.items():
-        unmade = [own.skipped | own.failed for own in jobs if own.study.id == job.study.id]
-        if models := job.store.finished(job.study.id):
-            skipped = {name: reason for reasons in unmade for name, reason in reasons.items()}
-            outcomes.append(Outcome(job, folder, _report(job, models, skipped, folder)))
+        # Listed under the lock, so that of two runs the later report has the rows of both.
+        with job.store.lock("reporting"):
+            if models := job.store.finished(job.study.id):
+                own = [other for other in jobs if other.study.id == job.study.id]
+                outcomes.append(Outcome(job, folder, _report(own, models, folder)))
+    if not outcomes:
+        raise TrimlabError(f"No model was made: {next(iter(jobs[0].failed.values()))}.")
     return outcomes
 
 
@@ -104,22 +123,20 @@ def _require_writable(folder: Path) -> None:
         ) from None
 
 
-def _report(job: Job, models: list[Model], skipped: dict[str, str], folder: Path) -> Results:
-    store = job.store
-    predictions = {"labels/val": job.data.val.labels, "labels/test": job.data.test.labels}
-    for model in models:
-        predictions |= {f"{model.name}/{k}": v for k, v in store.predictions(model.key).items()}
-    sitting = _sitting(job, models)
+def _report(jobs: Sequence[Job], models: list[Model], folder: Path) -> Results:
+    job, store = jobs[-1], jobs[-1].store
+    measured = measure(job, models)
+    names = {model.name for model in measured.models}
     results = assemble(
         job.study,
-        models,
-        sitting,
-        predictions,
+        measured.models,
+        measured.sitting,
+        measured.predictions,
         job.settings.budget,
-        skipped=skipped,
-        failed={},
-        controls=[],
-        searches=[],
+        skipped=measured.left_out | {k: v for own in jobs for k, v in own.skipped.items()},
+        failed={k: v for own in jobs for k, v in own.failed.items()},
+        controls=[c for c in store.controls(job.study.id) if {c.row, c.control} <= names],
+        searches=summaries(job, measured.models),
     )
     files = {}
     for row in results.models:
@@ -128,23 +145,5 @@ def _report(job: Job, models: list[Model], skipped: dict[str, str], folder: Path
             files[row.weights] = store.weights_path(row.key)
         if row.packed:
             files[row.packed] = store.packed_path(row.key)
-    ReportFolder(folder).write(results, predictions, files)
+    ReportFolder(folder).write(results, measured.predictions, files)
     return results
-
-
-def _sitting(job: Job, models: Sequence[Model]) -> Sitting:
-    """Reused while the machine, the runtime's settings and the files are the same."""
-    store, settings = job.store, job.settings.measure
-    files = {model.sha256: store.onnx_path(model.key) for model in models}
-    conditions = machine(settings)
-    key = digest(platform.node(), conditions, sorted(files))
-    if not settings.fresh and (earlier := store.sitting(key)):
-        return earlier
-    with store.timing():
-        latency = dict(zip(files, time_together(list(files.values()), settings), strict=True))
-        sitting = Sitting(uuid.uuid4().hex, f"{datetime.now(UTC):%Y-%m-%d}", conditions, latency)
-        if any(model.constraint for model in models):
-            baseline = next(model for model in models if model.parent is None)
-            sitting.sparse_kernels = compare_kernels(job.maker.network(baseline.key), settings)
-    store.save_sitting(key, sitting)
-    return sitting

@@ -13,13 +13,18 @@ import torch
 from trimlab.checkpoint import weights
 from trimlab.checkpoint.weights import Factory
 from trimlab.errors import TrimlabError, gist
-from trimlab.networks.network import Network
+from trimlab.networks import zoo
+from trimlab.networks.cost import count_params
+from trimlab.networks.network import Blueprint, Network
+from trimlab.options import MOST_PIXELS
 from trimlab.records import FORMAT, require_format
 
 MAGIC = b"TRIMLAB\0"
 # A file may claim no more than these; the reader allocates nothing beyond them.
 MOST_VALUES = 2**29
 MOST_HEADER_BYTES = 2**24
+MOST_FILE_BYTES = 2**31
+_MOST_DEPTH = 64
 _PREFIX = struct.Struct("<8sIII")  # magic, format, header bytes, CRC-32 of all that follows
 _SKIP = 255  # a gap that only moves on, for runs of zeros too long for one byte
 
@@ -40,16 +45,18 @@ def pack(network: Network) -> bytes:
 
 def load(path: Path, factory: Factory | None = None) -> Network:
     try:
-        return weights.rebuild(*unpack(path.read_bytes(), path), factory)
-    except (
-        OSError,
-        ValueError,
-        KeyError,
-        TypeError,
-        IndexError,
-        struct.error,
-        zlib.error,
-    ) as error:
+        if path.stat().st_size > MOST_FILE_BYTES:
+            raise ValueError(f"it is larger than {MOST_FILE_BYTES:,} bytes")
+        description, tensors = unpack(path.read_bytes(), path)
+        _check_claims(description)
+        network = weights.rebuild(description, tensors, factory)
+        # On no device, so that the maps which it claims take no memory.
+        if factory is None and not network.copy().to("meta").runs():
+            raise ValueError("its weights do not fit its layers")
+        return network
+    except TrimlabError:
+        raise
+    except Exception as error:  # a header can be wrong in more ways than any library foresees
         raise TrimlabError(f"{path} is not a whole packed model: {gist(error)}.") from None
 
 
@@ -76,6 +83,22 @@ def unpack(content: bytes, path: Path) -> tuple[dict[str, Any], weights.Tensors]
             at += length
         tensors[name] = torch.from_numpy(_array(streams, np.dtype(dtype), count).reshape(shape))
     return header, tensors
+
+
+def _check_claims(description: dict[str, Any]) -> None:
+    """Before anything is built from them."""
+    blueprint = Blueprint(**description["blueprint"])
+    sides = [blueprint.size, description["resolution"], description["preprocess"]["crop"]]
+    if not all(0 < side <= MOST_PIXELS for side in sides) or blueprint.channels not in (1, 3):
+        raise ValueError(f"it claims images above {MOST_PIXELS} pixels, or of odd channels")
+    arguments = [blueprint.options, *(edit.get("arguments", {}) for edit in description["edits"])]
+    repeats = [v for own in arguments for k, v in own.items() if k == "depth" or "_layers" in k]
+    if max(repeats, default=0) > _MOST_DEPTH:
+        raise ValueError(f"it claims a block of more than {_MOST_DEPTH} layers")
+    if blueprint.family != "custom":
+        with torch.device("meta"):
+            if count_params(zoo.base(blueprint)) > MOST_VALUES:
+                raise ValueError(f"it claims more than {MOST_VALUES:,} weights")
 
 
 def _streams(array: np.ndarray) -> list[bytes]:

@@ -12,36 +12,59 @@ from trimlab.settings import Settings
 _STUDY = ("data", "model", "train", "seed", "device", "measure", "budget", "wandb", "dry_run")
 # The groups and keys that each stage reads, besides the settings of its steps.
 _READS = {
-    "all": (*_STUDY, "methods", "encodings", "recipes"),
-    "run": (*_STUDY, "recipe"),
+    "all": (*_STUDY, "methods", "encodings", "recipes", "controls"),
+    "search": (*_STUDY, "search"),
+    "run": (*_STUDY, "recipe", "controls"),
     "baseline": _STUDY,
     "measure": _STUDY,
-    "report": _STUDY,
+    "report": (*_STUDY, "timings"),
+    "bundle": (*_STUDY, "to", "overwrite"),
+    "artifacts": ("delete",),
     "export": (*_STUDY, "row", "to", "program", "overwrite"),
     "inspect": ("data", "model", "measure", "inspect"),
     "paper": ("measure",),
 }
 _UNTOUCHED_EXPORT = ("model", "row", "to", "overwrite")
+_ONNX_RUNTIME_ALONE = ("inspect", "paper", "bundle")
 _ALWAYS_READ = ("experiment", "paths")
 
 
 def reads(stage: str) -> tuple[str, ...]:
     if stage not in _READS and stage not in steps.built_in():
-        known = [*_READS, *steps.built_in(), "predict"]
+        known = [*_READS, *steps.built_in(), "predict", "compare"]
         raise TrimlabError(f"Unknown stage {stage}. {suggest(stage, known)}")
-    return _READS.get(stage, _STUDY)
+    return _READS.get(stage, (*_STUDY, "controls"))
+
+
+def trains(stage: str) -> bool:
+    """Whether all that it will train is known beforehand, and can be shared out."""
+    return stage in ("all", "run", "baseline", *steps.built_in())
 
 
 def check_keys(command: Command, sweep: Sequence[Settings]) -> None:
     """All that can be known without the data; the steps' own keys are checked with the plan."""
     stage = command.stage
     groups = {*reads(stage), *(steps.built_in() if stage in ("all", "run") else [stage])}
+    groups |= {"runtime"} if "measure" in groups and stage not in _ONNX_RUNTIME_ALONE else set()
     if stage == "export" and sweep[0].row == "untouched":
         groups = {*_UNTOUCHED_EXPORT}
     refuse_unused(stage, command.typed - command.typed_in(*groups, *_ALWAYS_READ))
     refuse_unused(stage, command.typed.intersection(*map(_without_effect, sweep)))
-    once = stage in ("inspect", "paper", "export")
-    fixed = command.typed if once else command.typed_in("measure", "budget", "wandb", "dry_run")
+    if stage != "search":
+        refuse_unused(stage, command.typed & {"budget.minutes"})
+    elif sweep[0].budget.given:
+        refuse_unused(stage, command.typed_in("search"))
+    runtime = sweep[0].measure
+    if stage in _ONNX_RUNTIME_ALONE and runtime.runtime != "onnxruntime":
+        raise TrimlabError(f"`{stage}` times with ONNX Runtime on the CPU. Leave the runtime out.")
+    if command.launcher and not trains(stage):
+        refuse_unused(stage, command.launcher)
+    once = stage in ("inspect", "paper", "export", "bundle", "artifacts")
+    fixed = (
+        command.typed
+        if once
+        else command.typed_in("measure", "runtime", "budget", "wandb", "dry_run")
+    )
     if swept := command.swept & fixed:
         raise TrimlabError(
             f"{listed(swept)} cannot be swept in `{stage}`. Run once for each value."

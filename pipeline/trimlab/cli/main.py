@@ -1,6 +1,7 @@
 """The `trimlab` command. Heavy imports wait until a stage needs them."""
 
 import sys
+import time
 from importlib.metadata import version
 from pathlib import Path
 
@@ -11,6 +12,7 @@ trimlab: which compressed version of this image classifier should I ship?
 
 Usage: trimlab STAGE [-m] [--config-dir FOLDER] [key=value ...]
        trimlab predict FILE.onnx IMAGE_OR_FOLDER ...
+       trimlab compare REPORT_FOLDER REPORT_FOLDER
 
 Stages. Each makes what it needs, reuses what is finished, and ends with the report:
   all         the baseline, pruning, distillation and MobileNet, in float32 and int8
@@ -18,22 +20,27 @@ Stages. Each makes what it needs, reuses what is finished, and ends with the rep
   prune       remove the weakest channels, then fine-tune
   distill     teach a small student
   mobilenet   train a depthwise separable network
-  STEP        any other step: factorise, lowrank, resolution, sparsify, share, int8
+  STEP        any other step: factorise, lowrank, resolution, sparsify, share, tailor, int8
   run         a chain of steps: recipe=NAME, or recipe.steps=[prune,distill,int8]
+  search      find the best model for a budget: budget.accuracy_drop=1 budget.minutes=60
   measure     time the study's models together (again, with measure.fresh=true)
   report      write results.json, the page and the plots
   export      hand over a model: row=best|NAME to=FOLDER
+  bundle      pack the models to be timed on your own device; then report timings=FILE
 
 Tools:
   inspect     parameters, MACs and measured time for each layer of model=NAME
   paper       the MobileNet paper's tables, with latency on this machine
   predict     label images from an exported file
+  compare     set two report folders side by side
+  artifacts   list what is stored, or delete some of it
 
 Common keys (`trimlab STAGE --help` lists a stage's keys and defaults):
   data=sample|fashion_mnist|cifar10|cifar100|folder|csv   data.root=PATH   data.size=N
   model=vgg|mobilenet|timm|torchvision|custom|...   model.name=NAME   model.checkpoint=FILE
   train.epochs=N   prune.ratio=0.7   distill.temperature=4   mobilenet.width=0.5
   budget.accuracy_drop=POINTS   budget.latency_ms=MS   budget.size_mb=MB
+  runtime=onnxruntime|openvino|torch|onnxruntime_cuda|torch_cuda   controls=true
   experiment=NAME   seed=N   paths.artifacts=FOLDER   paths.report=FOLDER   dry_run=true
 
 With -m, commas sweep: trimlab prune -m prune.ratio=0.3,0.6 prune.norm=1,2
@@ -47,13 +54,15 @@ def main() -> None:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:
-        print("Stopped. The finished models are kept for the next run.", file=sys.stderr)
+        print("Stopped. The same command goes on from the last finished epoch.", file=sys.stderr)
         sys.exit(130)
 
 
 def _dispatch(words: list[str]) -> int:
     asks_help = not words or bool({"-h", "--help"} & set(words))
-    if asks_help and (len(words) < 2 or words[0] == "predict" or words[0].startswith("-")):
+    if asks_help and (
+        len(words) < 2 or words[0] in ("predict", "compare") or words[0].startswith("-")
+    ):
         print(HELP, end="")
         return 0
     if words == ["--version"]:
@@ -61,6 +70,9 @@ def _dispatch(words: list[str]) -> int:
         return 0
     if words[0] == "predict":
         return _predict([Path(word).expanduser() for word in words[1:]])
+    if words[0] == "compare":
+        return _compare([Path(word).expanduser() for word in words[1:]])
+    started = time.perf_counter()
 
     from trimlab.cli import keys, stages
     from trimlab.cli.overrides import parse
@@ -68,7 +80,16 @@ def _dispatch(words: list[str]) -> int:
     if asks_help:
         keys.describe(words[0])
         return 0
-    return stages.run(parse(words))
+    return stages.run(parse(words), started)
+
+
+def _compare(folders: list[Path]) -> int:
+    from trimlab.report import side_by_side
+
+    if len(folders) != 2:
+        raise TrimlabError("Usage: trimlab compare REPORT_FOLDER REPORT_FOLDER")
+    side_by_side.show(*folders)
+    return 0
 
 
 def _predict(paths: list[Path]) -> int:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,11 @@ from omegaconf.errors import OmegaConfBaseException
 
 from trimlab.errors import TrimlabError, gist, suggest
 
-GROUPS = ("data", "model", "recipe", "experiment")
+GROUPS = ("data", "model", "recipe", "runtime", "experiment")
 # Taken as typed: Hydra's grammar has its own use for the commas, brackets and = in a path.
 LITERAL_KEYS = (
     *("data.root", "data.label_column", "model.checkpoint", "model.factory"),
-    *("paths.artifacts", "paths.report", "inspect.json", "row", "to"),
+    *("paths.artifacts", "paths.report", "inspect.json", "row", "to", "timings"),
 )
 MOST_JOBS = 1000
 
@@ -35,6 +36,10 @@ class Command:
     #: The keys that were typed, and those among them that have several values.
     typed: frozenset[str]
     swept: frozenset[str]
+    #: Each job's overrides as they would be typed for it alone, by key.
+    words: list[dict[str, str]]
+    #: Hydra's own overrides, which choose and set up a launcher.
+    launcher: list[str]
 
     def typed_in(self, *groups: str) -> frozenset[str]:
         return frozenset(key for key in self.typed if key.partition(".")[0] in groups)
@@ -52,14 +57,16 @@ def parse(words: list[str]) -> Command:
         own_folder, words = Path(words[at + 1]), words[:at] + words[at + 2 :]
     if not words or "=" in words[0]:
         raise TrimlabError("Name a stage first, as in: trimlab all data=sample")
-    choices = dict(_choices(word, sweeping) for word in words[1:])
+    launcher = [word for word in words if re.match(r"\+*hydra[/.]launcher[.=]", word)]
+    choices = dict(_choices(word, sweeping) for word in words[1:] if word not in launcher)
     combinations = list(itertools.islice(itertools.product(*choices.values()), MOST_JOBS + 1))
     if not 0 < len(combinations) <= MOST_JOBS:
         raise TrimlabError(f"A sweep needs 1 to {MOST_JOBS} jobs. Change its ranges.")
-    jobs = [_compose(dict(zip(choices, c, strict=True)), own_folder) for c in combinations]
+    chosen = [dict(zip(choices, combination, strict=True)) for combination in combinations]
+    jobs = [_compose(texts, own_folder) for texts in chosen]
     swept = frozenset(key for key, values in choices.items() if len(values) > 1)
     typed = frozenset(leaf for key in choices for leaf in _leaves(key, jobs[0]))
-    return Command(words[0], jobs, typed, swept)
+    return Command(words[0], jobs, typed, swept, chosen, launcher)
 
 
 def _leaves(key: str, values: dict[str, Any]) -> list[str]:
@@ -107,9 +114,10 @@ def _compose(chosen: dict[str, str], own_folder: Path) -> dict[str, Any]:
         if key in GROUPS:
             _require_option(key, text, own_folder)
             overrides.append(f"{key}@_global_={text}" if key == "experiment" else f"{key}={text}")
-        elif key.partition(".")[0] == "hydra":
+        elif re.split("[./]", key)[0] == "hydra":
             raise TrimlabError(
-                f"Unknown key {key}. Output goes to paths.artifacts and paths.report."
+                f"Unknown key {key}. Of Hydra's own, only hydra/launcher and hydra.launcher.* "
+                "apply; output goes to paths.artifacts and paths.report."
             )
         elif key not in LITERAL_KEYS:
             # The dataclasses know the keys and their defaults, and check them afterwards.

@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import chain
@@ -14,15 +14,18 @@ from typing import Any, TypeVar
 import numpy as np
 from filelock import FileLock
 
-from trimlab.console import progress_bar
+from trimlab.console import progress_bar, warn
 from trimlab.data.images import GREY_MODES, Preprocess
 from trimlab.data.pictures import ArrayPictures, Pictures
 from trimlab.errors import TrimlabError, gist
-from trimlab.files import digest, staged, write_text
+from trimlab.files import PARTIAL, digest, remove_own, staged, write_text
 from trimlab.records import FORMAT
 
 _WINDOW = 256  # pictures in memory at once
 _DIGEST_BYTES = 16
+_FORM_FILES = ("pixels", "digests", "unreadable.json")
+#: Ours, in a `pixels-*` folder.
+PIXEL_FILES = ("survey.json", *(f"*/{name}" for name in _FORM_FILES))
 
 T = TypeVar("T")
 
@@ -59,9 +62,11 @@ class ImageCache:
             _, height, width, channels = self.pictures.pixels.shape
             return Survey(channels, min(height, width))
         path = self.folder / "survey.json"
-        if not path.exists():
-            write_text(path, json.dumps(asdict(self._read_headers())))
-        return Survey(**json.loads(path.read_bytes()))
+        with suppress(FileNotFoundError, ValueError, TypeError):
+            return Survey(**json.loads(path.read_bytes()))
+        survey = self._read_headers()
+        write_text(path, json.dumps(asdict(survey)))
+        return survey
 
     def pixels(self, preprocess: Preprocess, indices: np.ndarray | None = None) -> np.ndarray:
         if isinstance(self.pictures, ArrayPictures):
@@ -74,22 +79,23 @@ class ImageCache:
         chosen = np.arange(len(self.pictures)) if indices is None else indices
         folder = self.folder / digest(asdict(preprocess), chosen.tobytes())
         self.folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.root / "decoding.lock"):
-            if not folder.exists():
-                self._drop_outdated()
-                with staged(folder) as temporary:
-                    unreadable = self._write(temporary, preprocess, chosen.tolist())
-                    # A selection is of pictures that were readable when the run began.
-                    if unreadable and indices is not None:
-                        raise TrimlabError(
-                            f"{self.pictures.name(unreadable[0])} can no longer be read. Run again."
-                        )
         shape = (len(chosen), preprocess.crop, preprocess.crop, preprocess.channels)
-        return Decoded(
-            np.memmap(folder / "pixels", np.uint8, "r", shape=shape),
-            np.fromfile(folder / "digests", f"S{_DIGEST_BYTES}"),
-            dict(json.loads((folder / "unreadable.json").read_bytes())),
-        )
+        with FileLock(self.root / "decoding.lock"):
+            if folder.exists():
+                try:
+                    return _mapped(folder, shape)
+                except (ValueError, FileNotFoundError):
+                    warn(f"{folder} is damaged, so its images are decoded again.")
+                    remove_own(folder, _FORM_FILES)
+            self._drop_outdated()
+            with staged(folder) as temporary:
+                unreadable = self._write(temporary, preprocess, chosen.tolist())
+                # A selection is of pictures that were readable when the run began.
+                if unreadable and indices is not None:
+                    raise TrimlabError(
+                        f"{self.pictures.name(unreadable[0])} can no longer be read. Run again."
+                    )
+        return _mapped(folder, shape)
 
     def _read_headers(self) -> Survey:
         modes, sides = set(), []
@@ -143,7 +149,18 @@ class ImageCache:
     def _drop_outdated(self) -> None:
         for folder in self.root.glob("pixels-*"):
             if folder != self.folder:
-                shutil.rmtree(folder)
+                remove_own(folder, PIXEL_FILES)
+        for left_over in self.folder.glob(PARTIAL):
+            if left_over.is_dir():
+                remove_own(left_over, _FORM_FILES)
+
+
+def _mapped(folder: Path, shape: tuple[int, ...]) -> Decoded:
+    return Decoded(
+        np.memmap(folder / "pixels", np.uint8, "r", shape=shape),
+        np.fromfile(folder / "digests", f"S{_DIGEST_BYTES}").reshape(shape[0]),
+        dict(json.loads((folder / "unreadable.json").read_bytes())),
+    )
 
 
 def _reason(error: Exception) -> str:

@@ -19,7 +19,7 @@ from trimlab.data.splits import complete_splits
 from trimlab.data.table import read_table
 from trimlab.errors import TrimlabError, listed
 from trimlab.files import digest
-from trimlab.options import Pixels
+from trimlab.options import MOST_CLASSES, Pixels
 
 _PIXELS_A_BATCH = 250_000
 
@@ -170,6 +170,11 @@ def _class_order(listing: Listing, given: Sequence[str] | None, trained: bool) -
         raise TrimlabError(
             f"The data has one class, {present[0]!r}; a classifier needs two or more. "
             "If the class folders lie inside that one, point data.root at it."
+        )
+    if max(len(present), len(given or ())) > MOST_CLASSES:
+        raise TrimlabError(
+            f"The data has {len(present):,} classes, and trimlab takes {MOST_CLASSES:,} at most. "
+            "Check that the labels are classes, and not the images' own names."
         )
     if known := given or listing.classes:
         if len(set(known)) < len(known):

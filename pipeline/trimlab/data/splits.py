@@ -1,17 +1,21 @@
 """Make the splits that a data set lacks: stratified, stable, and with no image on two sides."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from trimlab.errors import TrimlabError
-from trimlab.files import write_text
-from trimlab.records import FORMAT, require_format
+from trimlab import records
+from trimlab.errors import DamagedError, TrimlabError
 
 HELD_OUT_SHARE = 0.15
 # More held-out images than this narrow the intervals little, and are missed in training.
 MOST_HELD_OUT = 5000
+
+
+@dataclass(frozen=True)
+class _Ledger:
+    splits: dict[str, str]
 
 
 def complete_splits(
@@ -53,7 +57,7 @@ def complete_splits(
     remembered = _read(ledger)
     dealt = deal(pool, shares, remembered)
     if not dealt.items() <= remembered.items():
-        write_text(ledger, json.dumps({"format": FORMAT, "splits": {**remembered, **dealt}}))
+        records.write(ledger, _Ledger({**remembered, **dealt}))
     return [
         dealt.get(key.hex(), source) if split == source else split
         for key, split in zip(digests, splits, strict=True)
@@ -88,6 +92,11 @@ def deal(
 def _read(ledger: Path) -> dict[str, str]:
     if not ledger.exists():
         return {}
-    content = json.loads(ledger.read_bytes())
-    require_format(content["format"], ledger)
-    return content["splits"]
+    try:
+        return records.read(ledger, _Ledger).splits
+    except DamagedError:
+        # Made again unasked, it could move images that a model was trained on into the test set.
+        raise DamagedError(
+            f"{ledger}, which remembers each image's split, is damaged. Restore it, or move it "
+            "away to split the images afresh."
+        ) from None

@@ -1,28 +1,30 @@
 """Where the time goes in an ONNX file, from ONNX Runtime's profiler."""
 
 import json
+import re
 import statistics
 from collections import defaultdict
-from collections.abc import Collection
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import onnx
 
 from trimlab.measure.latency import MeasureSettings
-from trimlab.runtimes.session import made_up_input, open_session
+from trimlab.runtimes.session import INPUT, open_session
 
 RUNS = 30
 _WEIGHTED = ("Conv", "Gemm", "MatMul")
 
 
 def time_by_layer(
-    content: bytes, layers: Collection[str], settings: MeasureSettings
+    content: bytes, settings: MeasureSettings
 ) -> tuple[dict[str, float], dict[str, float]]:
-    """Milliseconds for each of `layers` with what is fused into it, and for other operators."""
+    """Milliseconds for each weighted layer with what is fused into it, and for other operators."""
     with TemporaryDirectory() as scratch:
         session = open_session(content, settings.threads, Path(scratch) / "profile")
-        feed = made_up_input(session, settings.batch_size)
+        shape = (settings.batch_size, *session.get_inputs()[0].shape[1:])
+        feed = {INPUT: np.random.default_rng(0).random(shape, np.float32)}
         for _ in range(RUNS):
             session.run(None, feed)
         events = json.loads(Path(session.end_profiling()).read_bytes())
@@ -31,12 +33,13 @@ def time_by_layer(
         if event["name"].endswith("_kernel_time"):
             name = event["name"].removesuffix("_kernel_time")
             calls[name, event["args"]["op_name"]].append(event["dur"] / 1000)
-    owners = _owners(onnx.load_from_string(content).graph, layers)
+    owners = _owners(onnx.load_from_string(content).graph)
     by_layer: dict[str, float] = defaultdict(float)
     by_operator: dict[str, float] = defaultdict(float)
     for (name, operator), times in calls.items():
         # The optimiser names a fused node after the node or the tensor that it replaces.
         stem = name.removeprefix("fused ").removesuffix("_nchwc").partition("/")[0]
+        stem = re.sub(r"(_quant)?(_token_\d+)?$", "", stem)
         if operator.endswith(_WEIGHTED) and stem in owners:
             by_layer[owners[stem]] += statistics.median(times)
         else:
@@ -44,9 +47,13 @@ def time_by_layer(
     return by_layer, by_operator
 
 
-def _owners(graph: onnx.GraphProto, layers: Collection[str]) -> dict[str, str]:
+def _owners(graph: onnx.GraphProto) -> dict[str, str]:
     """For each node and tensor, the layer that it comes from."""
     owners: dict[str, str] = {}
+    # The exporter's own names are left on products of two activations.
+    layers = {
+        n.name for n in graph.node if n.op_type in _WEIGHTED and not n.name.startswith("node_")
+    }
     for node in graph.node:
         earlier = [owners[name] for name in node.input if name in owners]
         if node.name in layers or (earlier and node.op_type not in _WEIGHTED):

@@ -34,10 +34,17 @@ class Channels:
     scores: torch.Tensor
     #: Takes the indices of the channels to remove.
     remove: Callable[[list[int]], None]
+    #: The layers whose work shrinks with the set; twice, those that both read and write it.
+    layers: Sequence[str]
 
     @property
     def width(self) -> int:
         return len(self.scores) * self.block
+
+    def keep_strongest(self, width: int) -> None:
+        gone = self.scores.argsort(stable=True)[: max(0, self.width - width) // self.block, None]
+        if len(gone):
+            self.remove(sorted((gone * self.block + torch.arange(self.block)).flatten().tolist()))
 
 
 @contextmanager
@@ -68,6 +75,7 @@ def _coupled(network: Network, norm: int, grouped: dict[nn.Module, nn.Conv2d]) -
     layers = network.layers()
     # Over all the tied weights, not the filters alone: after batch norm their scale means little.
     importance = tp.importance.GroupMagnitudeImportance(p=norm, normalizer=None)
+    names = {layer: name for name, layer in layers.items()}
     found, seen = [], set()
     *hidden, classifier = layers.values()
     for name, root in zip(layers, hidden, strict=False):
@@ -86,7 +94,8 @@ def _coupled(network: Network, norm: int, grouped: dict[nn.Module, nn.Conv2d]) -
         if classifier in makers or graph.rigid & {*members} or len(blocks) > 1 or width % block:
             continue
         scores = importance(group).view(-1, block).mean(1)
-        found.append(Channels(name, block, scores, partial(_remove, graph, root)))
+        touched = [names[member.module] for member in members if member.module in names]
+        found.append(Channels(name, block, scores, partial(_remove, graph, root), touched))
     return found
 
 
@@ -177,4 +186,5 @@ def _heads(name: str, attention: Any, norm: int) -> Channels:
         attention.num_heads = attention.attn_dim // attention.head_dim
 
     weights = attention.qkv.weight.detach().view(3, attention.num_heads, -1)
-    return Channels(name, attention.head_dim, weights.abs().pow(norm).mean((0, 2)), remove)
+    scores = weights.abs().pow(norm).mean((0, 2))
+    return Channels(name, attention.head_dim, scores, remove, [f"{name}.qkv", f"{name}.proj"])

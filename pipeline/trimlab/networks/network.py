@@ -59,6 +59,9 @@ class Network(nn.Module):
 
     def normalise(self, mean: Sequence[float], std: Sequence[float]) -> None:
         """Three values for grey images also spread them over three channels."""
+        self._normalises = self.blueprint.channels != self.preprocess.channels or any(
+            [*mean, *(value - 1 for value in std)]
+        )
         for name, values in (("mean", mean), ("std", std)):
             tensor = torch.tensor(values, dtype=torch.float32).expand(self.blueprint.channels)
             self.register_buffer(name, tensor.clone().view(1, -1, 1, 1), persistent=False)
@@ -68,7 +71,7 @@ class Network(nn.Module):
             images = F.interpolate(images, self.resolution, mode="bilinear")
         if self._needs_plain_layout:
             images = images.clone(memory_format=torch.contiguous_format)
-        logits = self.body((images - self.mean) / self.std)
+        logits = self.body((images - self.mean) / self.std if self._normalises else images)
         # In training, Inception and its kin add the outputs of auxiliary heads.
         return logits[0] if isinstance(logits, tuple) else logits
 

@@ -5,6 +5,8 @@ from collections import OrderedDict
 from torch import nn
 
 from trimlab.data.images import SMALL
+from trimlab.networks import stack
+from trimlab.networks.stack import conv_block
 
 # Downsampling stops at about this many pixels a side.
 LAST_MAP = 4
@@ -22,28 +24,27 @@ def vgg(channels: int, classes: int, size: int, width: float = 1.0) -> nn.Module
     stage, wide = 1, 32
     while size >= LAST_MAP * 1.5:
         for part in "ab":
-            layers[f"block{stage}{part}"] = _conv(channels, _scaled(wide, width))
+            layers[f"block{stage}{part}"] = conv_block(channels, _scaled(wide, width))
             channels = _scaled(wide, width)
         layers[f"pool{stage}"] = nn.MaxPool2d(2)
         stage, wide, size = stage + 1, min(wide * 2, 256), size // 2
-    layers[f"block{stage}"] = _conv(channels, _scaled(wide, width))
+    layers[f"block{stage}"] = conv_block(channels, _scaled(wide, width))
     return _pooled(layers, _scaled(wide, width), classes)
 
 
 def student(
-    channels: int, classes: int, size: int, width: float = 1.0, depth: int = 1
+    channels: int, classes: int, size: int, width: float = 1.0, depth: int = 1, layers: str = ""
 ) -> nn.Module:
-    """Strided convolutions and a linear layer on the flattened map: few operators, no pooling."""
-    layers: dict[str, nn.Module] = {}
-    stage = 1
-    while size > LAST_MAP:
+    """Strided convolutions and a linear layer on the flattened map: few operators, no pooling.
+    Or else the given `layers`."""
+    if layers:
+        return stack.parse(layers).build(channels, classes, size)
+    usual, stage, side = [], 1, size
+    while side > LAST_MAP:
         wide = _scaled(32 * 2 ** min(stage // 2, 2), width)
-        for part in range(depth):
-            layers[f"block{stage}_{part}"] = _conv(channels, wide, stride=1 if part else 2)
-            channels = wide
-        stage, size = stage + 1, (size + 1) // 2
-    head = {"flatten": nn.Flatten(), "classifier": nn.Linear(channels * size**2, classes)}
-    return nn.Sequential(OrderedDict(layers | head))
+        usual += [stack.Layer("c", wide, stride=1 if part else 2) for part in range(depth)]
+        stage, side = stage + 1, (side + 1) // 2
+    return stack.Stack(usual).build(channels, classes, size)
 
 
 def mobilenet(
@@ -55,28 +56,23 @@ def mobilenet(
     shallow: bool = False,
 ) -> nn.Module:
     """The paper's 28 layers. On small images it ends once the map is down to 4 pixels."""
-    layers = {"stem": _conv(channels, _scaled(32, width), stride=2)}
+    layers = {"stem": conv_block(channels, _scaled(32, width), stride=2)}
     channels, side = _scaled(32, width), (size + 1) // 2
     for number, (wide, stride) in enumerate(MOBILENET_BLOCKS, 1):
         if shallow and (wide, stride) == (512, 1):
             continue
         wide = _scaled(wide, width)
         if separable:
-            layers[f"depthwise{number}"] = _conv(channels, channels, 3, stride, groups=channels)
-            layers[f"pointwise{number}"] = _conv(channels, wide, 1)
+            layers[f"depthwise{number}"] = conv_block(
+                channels, channels, 3, stride, groups=channels
+            )
+            layers[f"pointwise{number}"] = conv_block(channels, wide, 1, padding=0)
         else:
-            layers[f"full{number}"] = _conv(channels, wide, 3, stride)
+            layers[f"full{number}"] = conv_block(channels, wide, 3, stride)
         channels, side = wide, -(-side // stride)
         if size <= SMALL and side <= LAST_MAP:
             break
     return _pooled(layers, channels, classes)
-
-
-def _conv(
-    inputs: int, outputs: int, kernel: int = 3, stride: int = 1, groups: int = 1
-) -> nn.Module:
-    conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
-    return nn.Sequential(OrderedDict(conv=conv, norm=nn.BatchNorm2d(outputs), relu=nn.ReLU(True)))
 
 
 def _pooled(layers: dict[str, nn.Module], width: int, classes: int) -> nn.Module:

@@ -97,6 +97,8 @@ def create(
     size = preprocess.crop if family == "mobilenet" else side
     blueprint = Blueprint(family, name, channels, len(classes), size, options)
     statistics = (usual.mean, usual.std) if channels == len(usual.mean) else ([0.45], [0.27])
+    if family == "student":  # batch norm follows its first layer: two operators less in the file
+        statistics = [0.0], [1.0]
     body = base(blueprint, pretrained and download)
     network = Network(body, blueprint, preprocess, classes, *statistics)
     network.see_at(side)

@@ -15,6 +15,7 @@ from onnx import numpy_helper
 
 from trimlab.errors import UnsupportedError, gist
 from trimlab.networks.network import Network
+from trimlab.runtimes.layout import flatten_channels_last
 from trimlab.runtimes.metadata import write_metadata
 from trimlab.runtimes.session import INPUT, open_session, run_batches
 
@@ -55,11 +56,36 @@ def to_onnx(network: Network, images: np.ndarray | None = None) -> bytes:
     model = exported.model_proto
     _name_layers(model.graph)
     _flush_negligible(model.graph)
+    flatten_channels_last(model)
     _strip(model)
     onnx.helper.set_model_props(model, write_metadata(network.classes, network.preprocess))
     content = model.SerializeToString()
     _check(network, content, network.example(3).numpy() if images is None else images)
     return content
+
+
+def to_draft(network: Network) -> bytes:
+    """A file for timing only, from the tracing exporter, which is many times quicker."""
+    network, buffer = network.copy().eval(), io.BytesIO()
+    noise = torch.Generator().manual_seed(0)
+    for parameter in network.parameters():
+        # Equal tensors would be shared through operators that a trained network's file lacks.
+        parameter.data += 0.01 * torch.rand(parameter.shape, generator=noise)
+    try:
+        with quietly():
+            torch.onnx.export(
+                network,
+                (network.example(),),
+                buffer,  # type: ignore[arg-type]
+                dynamo=False,
+                input_names=[INPUT],
+                dynamic_axes={INPUT: {0: "batch"}},
+            )
+    except RuntimeError as error:
+        raise UnsupportedError(f"{network.title} has no ONNX form: {gist(error)}") from None
+    model = onnx.load_from_string(buffer.getvalue())
+    flatten_channels_last(model)
+    return model.SerializeToString()
 
 
 @contextmanager

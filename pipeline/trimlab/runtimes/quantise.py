@@ -1,6 +1,6 @@
 """Static int8 quantisation of an ONNX file, with ONNX Runtime's quantiser."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,7 +14,18 @@ from trimlab.runtimes.session import INPUT
 
 # These run in integers between two int8 layers. Any other operator stays in float: hard-swish
 # and squeeze-excite gates lose most of their range in 8 bits.
-_FOLLOWERS = ("Relu", "Clip", "MaxPool", "AveragePool", "GlobalAveragePool", "Add", "Concat")
+_FOLLOWERS = (
+    "Relu",
+    "Clip",
+    "MaxPool",
+    "AveragePool",
+    "GlobalAveragePool",
+    "Add",
+    "Concat",
+    "Transpose",
+    "Reshape",
+    "Flatten",
+)
 
 
 class Quantiser:
@@ -23,11 +34,13 @@ class Quantiser:
     def __init__(self, content: bytes, batches: Iterable[np.ndarray], scratch: Path) -> None:
         self.model = onnx.load_from_string(content)
         self.scratch = scratch
-        weights = {tensor.name for tensor in self.model.graph.initializer}
+        weights = {tensor.name: tensor.dims for tensor in self.model.graph.initializer}
         self.layers = [
             node.name
             for node in self.model.graph.node
-            if node.op_type in WEIGHTED_OPERATORS and node.input[1] in weights
+            if node.op_type in WEIGHTED_OPERATORS
+            and node.input[1] in weights
+            and not _is_stem(node, weights[node.input[1]])
         ]
         onnx.save(self.model, scratch / "float.onnx")
         with quietly():
@@ -54,11 +67,18 @@ class Quantiser:
                 # 7-bit weights: without VNNI, 8-bit ones saturate in the u8×s8 kernels.
                 reduce_range=True,
                 activation_type=ortq.QuantType.QUInt8,
+                # Logits stay float: 8 bits would make ties, and cost an operator.
+                extra_options={"OpTypesToExcludeOutputQuantization": self._last_alone()},
             )
         model = onnx.load(target)
         del model.graph.value_info[:]
         onnx.helper.set_model_props(model, {p.key: p.value for p in self.model.metadata_props})
         return model.SerializeToString()
+
+    def _last_alone(self) -> list[str]:
+        """The last operator's type, if no other is of it. The quantiser can only exempt types."""
+        *others, last = (node.op_type for node in self.model.graph.node)
+        return [] if last in others else [last]
 
     def _with_followers(self, layers: Collection[str]) -> list[str]:
         chosen = []
@@ -70,6 +90,12 @@ class Quantiser:
                 chosen.append(node.name)
                 integer.update(node.output)
         return chosen
+
+
+def _is_stem(node: onnx.NodeProto, shape: Sequence[int]) -> bool:
+    """The fast integer kernels take four channels at a time, so an image is quicker in float."""
+    groups = next((entry.i for entry in node.attribute if entry.name == "group"), 1)
+    return node.op_type == "Conv" and shape[1] * groups < 4
 
 
 @contextmanager

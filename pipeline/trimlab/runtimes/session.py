@@ -10,7 +10,10 @@ INPUT = "images"
 
 
 def open_session(
-    model: Path | bytes, threads: int = 1, profile_to: Path | None = None
+    model: Path | bytes,
+    threads: int = 1,
+    profile_to: Path | None = None,
+    provider: str = "CPUExecutionProvider",
 ) -> ort.InferenceSession:
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
@@ -19,13 +22,12 @@ def open_session(
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if profile_to is not None:
         options.enable_profiling, options.profile_file_prefix = True, str(profile_to)
-    return ort.InferenceSession(model, options, ["CPUExecutionProvider"])
+    session = ort.InferenceSession(model, options, [provider])
+    if provider not in session.get_providers():  # it falls back to the CPU with only a warning
+        raise RuntimeError(f"ONNX Runtime could not start its {provider}")
+    session.disable_fallback()
+    return session
 
 
 def run_batches(session: ort.InferenceSession, batches: Iterable[np.ndarray]) -> np.ndarray:
     return np.concatenate([session.run(None, {INPUT: batch})[0] for batch in batches])
-
-
-def made_up_input(session: ort.InferenceSession, batch: int) -> dict[str, np.ndarray]:
-    shape = (batch, *session.get_inputs()[0].shape[1:])
-    return {INPUT: np.random.default_rng(0).random(shape, np.float32)}

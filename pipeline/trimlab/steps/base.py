@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import torch
@@ -10,7 +11,7 @@ from trimlab.data.dataset import Data
 from trimlab.networks.network import Network
 from trimlab.records import Log
 from trimlab.training.distillation import Distillation, Guidance, Teacher
-from trimlab.training.loop import Hook, train
+from trimlab.training.loop import Hook, Objective, train
 from trimlab.training.schedule import STUDENT_PACE, Schedule, Situation
 from trimlab.training.sparsity import KeepZeros
 
@@ -24,23 +25,35 @@ class Context:
     #: Gives the "baseline" or the "previous" network, frozen.
     teacher: Callable[[str], Teacher]
     log: Log = field(default_factory=Log)
+    #: The folder that keeps finished epochs. A resumed step runs again, and skips those.
+    progress: Path | None = None
 
     def train(self, network: Network, settings: Schedule, hooks: Sequence[Hook] = ()) -> Network:
-        objective = None
+        objective = Objective(settings.smoothing or 0)
         if isinstance(settings, Guidance) and settings.taught and settings.epochs:
-            objective = Distillation(self.teacher(settings.teacher), settings)
-        self.log.curve += train(
+            objective = Distillation(self.teacher(settings.teacher), settings, objective.smoothing)
+        train(
             network,
             self.data,
             settings,
+            self.log,
             seed=self.seed,
             device=self.device,
             title=self.title,
             objective=objective,
             hooks=[*hooks, *([KeepZeros(network)] if network.constraint == "sparse" else [])],
-            first_epoch=len(self.log.curve),
+            progress=self.progress and self.progress / f"{len(self.log.curve)}.safetensors",
         )
         return network
+
+
+@dataclass(frozen=True)
+class Rival:
+    """A control: the same step with these settings changed, or another `step` with these alone."""
+
+    what: str
+    settings: dict[str, Any]
+    step: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +64,8 @@ class Method:
     version: ClassVar[int] = 1
     #: The setting that a row's name always shows.
     headline: ClassVar[str | None] = None
+    #: The settings that `variant` stands for in a row's name.
+    in_variant: ClassVar[Sequence[str]] = ()
     #: The values that the method's stage tries for settings that the user left alone.
     spread: ClassVar[dict[str, Sequence[Any]]] = {}
     #: The constraints on the weights ("sparse", "shared") that the method would not undo.
@@ -71,6 +86,10 @@ class Method:
     def reshape(self, network: Network) -> Network:
         """Change the shape, in place or not, with no training. Raises UnsupportedError."""
         return network
+
+    def controls(self, before: Network, after: Network, epochs: float) -> list[Rival]:
+        """What would show whether the method's idea helps. `before` trained for `epochs`."""
+        return []
 
 
 @dataclass(frozen=True, kw_only=True)

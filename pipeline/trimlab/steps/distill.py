@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 from trimlab.errors import TrimlabError
-from trimlab.networks import zoo
+from trimlab.networks import stack, zoo
 from trimlab.networks.network import Network
 from trimlab.options import Count, Share, Width, filled
-from trimlab.steps.base import Trained
+from trimlab.steps.base import Rival, Trained
 from trimlab.steps.students import PRETRAINED_STUDENT, replacement, short_name
 from trimlab.training.schedule import STUDENT_PACE, Situation
 
@@ -17,6 +17,8 @@ class Distill(Trained):
     """Train a small student on the teacher's outputs. After another step, the student is that
     step's network, which recovers under the baseline's teaching."""
 
+    in_variant = ("layers",)
+
     loss: Literal["labels", "hinton", "decoupled"] = "hinton"
     #: "same", or a network as `zoo.identify` names it.
     student: str | None = None
@@ -24,8 +26,18 @@ class Distill(Trained):
     width: Width = 1.0
     depth: Count | None = None
     resolution: Share | None = None
+    #: The student layer by layer, as `stack.parse` reads it.
+    layers: str | None = None
 
     def resolve(self, situation: Situation) -> Self:
+        if self.layers and self.student in (None, "student") and not self.pretrained:
+            step = replace(
+                self, student="student", pretrained=False, layers=str(stack.parse(self.layers))
+            )
+            step = filled(step, resolution=1.0)
+            return step.suited(replace(situation, transfer=False), effort=3, pace=STUDENT_PACE)
+        if self.layers:
+            raise TrimlabError("distill.layers describes a new student. Name no other with it.")
         pretrained = situation.pretrained if self.pretrained is None else self.pretrained
         usual = PRETRAINED_STUDENT if pretrained else "student"
         student = self.student or (usual if situation.first else "same")
@@ -48,20 +60,23 @@ class Distill(Trained):
 
     def unused(self) -> set[str]:
         unused = super().unused()
-        if self.student != "student":
+        if self.student != "student" or self.layers:
             unused.add("depth")
-        if self.student not in zoo.OWN:
+        if self.student not in zoo.OWN or self.layers:
             unused.add("width")
         return unused | ({"pretrained", "resolution"} if self.student == "same" else set())
 
     def variant(self) -> str:
-        return short_name(self.student) if self.student and self.pretrained else ""
+        return short_name(self.student) if self.student and self.pretrained else self.layers or ""
+
+    def controls(self, before: Network, after: Network, epochs: float) -> list[Rival]:
+        untaught = Rival("the same student without a teacher", {"loss": "labels", "mimic": 0})
+        return [untaught] if self.taught else []
 
     def reshape(self, network: Network) -> Network:
         if self.student in ("same", None):
             return network
-        options = {"width": self.width} | (
-            {"depth": self.depth} if self.student == "student" else {}
-        )
+        keys = {"layers"} if self.layers else {"width", "depth"} - self.unused()
+        options = {key: getattr(self, key) for key in sorted(keys)}
         pretrained, resolution = bool(self.pretrained), self.resolution or 1.0
         return replacement(network, str(self.student), pretrained, resolution, **options)

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+from trimlab.networks.cost import count_macs
 from trimlab.networks.network import Network
 from trimlab.options import Share, Width
-from trimlab.steps.base import Trained
+from trimlab.steps.base import Rival, Trained
 from trimlab.steps.students import PRETRAINED_STUDENT, replacement, short_name
 from trimlab.training.schedule import STUDENT_PACE, Situation
 
@@ -31,6 +32,14 @@ class Mobilenet(Trained):
 
     def variant(self) -> str:
         return short_name(PRETRAINED_STUDENT) if self.pretrained else ""
+
+    def controls(self, before: Network, after: Network, epochs: float) -> list[Rival]:
+        if before.blueprint.family != "vgg":
+            return []
+        width = before.blueprint.options["width"] * (count_macs(after) / count_macs(before)) ** 0.5
+        narrow = {"student": "vgg", "width": max(round(16 * width), 2) / 16, "loss": "labels"}
+        what = "a narrower VGG of about the same MACs"
+        return [Rival(what, narrow | {"epochs": self.epochs}, step="distill")]
 
     def reshape(self, network: Network) -> Network:
         spec = PRETRAINED_STUDENT if self.pretrained else "mobilenet"

@@ -22,6 +22,7 @@ from trimlab.networks import user_code, zoo
 from trimlab.networks.edits import outline
 from trimlab.networks.network import Blueprint, Network
 from trimlab.options import Pixels, Positive, Share, Width
+from trimlab.training.device import seeded
 
 Family = Literal[
     "vgg", "mobilenet", "squeezenet", "shufflenet", "googlenet", "vgg16",
@@ -217,8 +218,7 @@ class Baseline:
 
 def _fingerprint(factory: Factory) -> str:
     """Of a user's network: its code, its modules' attributes and its tensors."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
+    with seeded(0):
         body = factory()
     modules = outline(body)
     own = {kind for kind, _ in modules.values() if not kind.__module__.startswith("torch.")}

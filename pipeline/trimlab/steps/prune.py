@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
 import torch
 from pydantic import Field
@@ -12,7 +12,8 @@ from trimlab.networks.channels import Channels, prunable_channels
 from trimlab.networks.cost import count_macs
 from trimlab.networks.network import Network
 from trimlab.options import Count, Fraction
-from trimlab.steps.base import Context, Trained
+from trimlab.steps.base import Context, Rival, Trained
+from trimlab.training.schedule import Situation
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,11 +25,24 @@ class Prune(Trained):
 
     ratio: Fraction = 0.5
     norm: Literal[1, 2] = 1
-    ranking: Literal["uniform", "global"] = "uniform"
+    ranking: Literal["uniform", "global", "random"] = "uniform"
     #: More than one prunes gradually, and shares the epochs among the rounds.
     rounds: Annotated[int, Field(ge=1, le=100)] = 1
     #: Kept widths are multiples of this, or half of it. 16 floats fill an AVX-512 register.
     align: Count = 16
+
+    def resolve(self, situation: Situation) -> Self:
+        return super().resolve(situation.cut_down())
+
+    def controls(self, before: Network, after: Network, epochs: float) -> list[Rival]:
+        if self.scratch or self.ranking == "random":
+            return []
+        # Liu et al. 2019: as many multiply-adds as the baseline's training and the fine-tuning.
+        equal = round((self.epochs or 0) + epochs * count_macs(before) / count_macs(after))
+        return [
+            Rival("its shape from scratch, for equal compute", {"scratch": True, "epochs": equal}),
+            Rival("random channels in place of the weakest", {"ranking": "random"}),
+        ]
 
     def reshape(self, network: Network) -> Network:
         before = self._widths(network)
@@ -88,11 +102,9 @@ class Prune(Trained):
                     found, self._wanted(found, ratio, original), strict=True
                 ):
                     left[channels.name] = kept = self._aligned(channels, wanted)
-                    weakest = channels.scores.argsort(stable=True)
-                    gone = weakest[: (channels.width - kept) // channels.block, None]
-                    if len(gone):
-                        indices = gone * channels.block + torch.arange(channels.block)
-                        channels.remove(sorted(indices.flatten().tolist()))
+                    if self.ranking == "random":
+                        channels.scores.uniform_()
+                    channels.keep_strongest(kept)
         except Exception as error:  # its tracing fails in many ways
             raise UnsupportedError(f"Torch-Pruning cannot prune it: {gist(error)}") from None
         if not network.runs():
@@ -100,7 +112,7 @@ class Prune(Trained):
         return left
 
     def _wanted(self, found: list[Channels], ratio: float, original: dict[str, int]) -> list[float]:
-        if self.ranking == "uniform":
+        if self.ranking != "global":
             return [original[channels.name] * (1 - ratio) for channels in found]
         # Each against its own layer's mean: batch norm makes the layers' scales arbitrary.
         scores = [(c.scores / c.scores.mean()).repeat_interleave(c.block) for c in found]

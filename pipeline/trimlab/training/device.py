@@ -3,6 +3,9 @@
 import ctypes
 import math
 import platform
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -33,6 +36,29 @@ def autocast(network: Network, device: torch.device) -> torch.autocast:
     # On a CPU, depthwise layers are bound by memory, and the casts cost more than they save.
     pays = device.type == "cuda" or not any(map(is_depthwise, network.modules()))
     return torch.autocast(device.type, torch.bfloat16, enabled=pays and has_bfloat16(device))
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """A model depends on its seed alone, and the caller's random state is left as it was."""
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_available() else []
+    with torch.random.fork_rng(devices=gpus), torch.enable_grad():
+        torch.default_generator.manual_seed(seed)
+        torch.cuda.manual_seed(seed)
+        yield
+
+
+def seconds_a_step(network: Network, batch_size: int, device: torch.device) -> float:
+    """Roughly: one pass forward and back."""
+    network = network.copy().train().place(device)
+    images = network.example(batch_size)
+    for _ in range(3):
+        started = time.perf_counter()
+        with autocast(network, device):
+            loss = network(images).float().sum()
+        loss.backward()
+        loss.item()  # waits for a GPU
+    return time.perf_counter() - started
 
 
 def keep_freed_memory() -> None:

@@ -1,5 +1,6 @@
 """Learning from a teacher: Hinton's loss, the decoupled loss, and feature mimicry."""
 
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -53,6 +54,12 @@ class Teacher:
         self.network = network.copy().eval().requires_grad_(False).place(device)
         self.device, self.precision = device, autocast(network, device)
         self._kept: dict[object, torch.Tensor] = {}
+        #: Spent on the kept outputs so far.
+        self.seconds = 0.0
+
+    @property
+    def views(self) -> int:
+        return len(self._kept)
 
     @torch.no_grad()
     def run(self, batch: Batch) -> torch.Tensor:
@@ -66,6 +73,7 @@ class Teacher:
         """Logits for a view are computed once, and shared by all the students of this teacher."""
         view = batch.view
         if view.key not in self._kept:
+            started = time.perf_counter()
             # In fixed batches, so that the answer does not depend on who asked first.
             everything = torch.arange(len(view.data.train)).split(64)
             size = self.network.preprocess.crop
@@ -74,11 +82,13 @@ class Teacher:
                 for at in everything
             )
             self._kept[view.key] = torch.cat([self.run(part).cpu() for part in parts])
+            self.seconds += time.perf_counter() - started
         return self._kept[view.key][batch.positions].to(self.device)
 
 
 class Distillation(Objective):
-    def __init__(self, teacher: Teacher, guidance: Guidance) -> None:
+    def __init__(self, teacher: Teacher, guidance: Guidance, smoothing: float) -> None:
+        super().__init__(smoothing)
         self.teacher, self.guidance = teacher, guidance
         # Features are too large to keep, so mimicry runs the teacher on every batch.
         self.views = None if guidance.mimic else guidance.views

@@ -1,5 +1,6 @@
 """Muon for the hidden weight matrices and AdamW for the rest, or AdamW for all."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 import torch
@@ -39,17 +40,28 @@ class Optimiser:
         self.lr = schedule.lr or _fine_tuning_rate(network, matrices or parameters) * (1 + graded)
         self.momenta = {weight: torch.zeros_like(weight) for weight in matrices if muon}
         first, decayed = _FIRST_LAYER_SHARE if graded else 1, {*matrices}
+        alike = defaultdict(list)
+        for depth, parameter in enumerate(parameters, 1):
+            if parameter not in self.momenta:
+                peak = self.lr * first ** (1 - depth / len(parameters))
+                alike[peak, self.weight_decay * (parameter in decayed)].append(parameter)
         groups = [
-            {
-                "params": [parameter],
-                "peak": self.lr * first ** (1 - depth / len(parameters)),
-                "weight_decay": self.weight_decay if parameter in decayed else 0,
-            }
-            for depth, parameter in enumerate(parameters, 1)
-            if parameter not in self.momenta
+            {"params": members, "peak": peak, "weight_decay": decay}
+            for (peak, decay), members in alike.items()
         ]
         betas = (0.9, 0.95 if muon else 0.999)
         self.adam = torch.optim.AdamW(groups, betas=betas, fused=True)
+        # AdamW would make these at its first step: too late to resume into.
+        for parameter in (parameter for members in alike.values() for parameter in members):
+            self.adam.state[parameter] = {
+                "step": parameter.new_zeros(()),
+                "exp_avg": torch.zeros_like(parameter),
+                "exp_avg_sq": torch.zeros_like(parameter),
+            }
+
+    def state(self) -> list[torch.Tensor]:
+        moments = (tensor for entry in self.adam.state.values() for tensor in entry.values())
+        return [*self.momenta.values(), *moments]
 
     @torch.no_grad()
     def step(self, progress: float) -> None:

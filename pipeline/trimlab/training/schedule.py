@@ -27,6 +27,9 @@ class Situation:
     #: The step comes straight after the baseline.
     first: bool = True
 
+    def cut_down(self) -> Self:
+        return self
+
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
@@ -39,6 +42,7 @@ class Schedule:
     batch_size: Annotated[int, Field(ge=2)] | None = None
     weight_decay: NonNegative = 0.05
     jitter: Annotated[float, Field(ge=0, le=0.9)] | None = None
+    smoothing: Annotated[float, Field(ge=0, lt=1)] | None = None
 
     def suited(self, situation: Situation, effort: float = 1.0, pace: float = 1.0) -> Self:
         """Fill in the defaults. `effort` and `pace` scale a baseline's epochs and Muon rate."""
@@ -57,6 +61,8 @@ class Schedule:
             # Muon learns fastest from scratch, but undoes more of what was pretrained.
             optimiser="adamw" if situation.transfer else "muon",
             batch_size=batch,
+            # Sets of photographs are mostly small, and are otherwise learnt by heart.
+            smoothing=0.0 if situation.small else 0.1,
         )
         if schedule.optimiser == "muon":
             schedule = filled(schedule, lr=round(4e-3 * pace, 6))

@@ -32,7 +32,7 @@ class GradualPruning(KeepZeros):
     def __init__(self, network: Network, sparsity: float, penalty: float, norm: int) -> None:
         super().__init__(network)
         self.sparsity, self.strength, self.norm = sparsity, penalty, norm
-        self.rounds_done = 0
+        self.rounds_done = torch.tensor(0)
 
     def penalty(self) -> torch.Tensor | float:
         if self.rounds_done == self.ROUNDS or not self.strength:
@@ -43,9 +43,12 @@ class GradualPruning(KeepZeros):
         super().after_step(progress)
         due = min(self.ROUNDS, int(progress / self.RAMP * self.ROUNDS))
         if due > self.rounds_done:
-            self.rounds_done = due
+            self.rounds_done.fill_(due)
             self._prune(self.sparsity * (1 - (1 - due / self.ROUNDS) ** 3))
             super().after_step(progress)
+
+    def state(self) -> list[torch.Tensor]:
+        return [self.rounds_done, *self.masks.values()]
 
     @torch.no_grad()
     def _prune(self, sparsity: float) -> None:

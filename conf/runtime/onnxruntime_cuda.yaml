@@ -1,0 +1,2 @@
+# @package measure
+runtime: onnxruntime_cuda

@@ -1,0 +1,2 @@
+# @package measure
+runtime: torch

@@ -1,0 +1,133 @@
+"""Choose which shapes to time and which to try, by what they promise."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from random import Random
+from typing import Protocol
+
+import torch
+
+from trimlab.errors import TrimlabError
+from trimlab.measure.profile import time_by_layer
+from trimlab.search.forecast import FEWEST_TRIALS, forecast
+from trimlab.search.goal import Goal, Standing
+from trimlab.search.ledger import Candidate, Ledger, Shape
+from trimlab.search.pretrained import Pretrained
+from trimlab.search.slimming import Slimming
+from trimlab.search.stacks import Stacks
+from trimlab.search.workshop import Workshop
+
+_DRAFTING_SHARE = 0.25
+_DRAFTS_AT_ONCE, _SECONDS_AT_ONCE = 24, 4.0
+_PARENTS = 6
+
+
+class Family(Protocol):
+    name: str
+
+    def propose(self, random: Random) -> Shape: ...
+
+    def vary(self, shape: Shape, random: Random) -> Shape: ...
+
+
+class Explorer:
+    def __init__(self, workshop: Workshop, ledger: Ledger, trial_seconds: float) -> None:
+        self.workshop, self.ledger, self.trial_seconds = workshop, ledger, trial_seconds
+        self.families = {family.name: family for family in _families(workshop)}
+        self.random = Random(f"{ledger.seed} {len(ledger.candidates)}")
+
+    def explore(
+        self, goal: Goal, standings: Sequence[Standing], seconds: float, save: Callable[[], None]
+    ) -> None:
+        """Goes on past `seconds` only until there is one trial to choose from."""
+        started, drafting, barren = time.perf_counter(), 0.0, 0
+        while (spent := time.perf_counter() - started) < seconds or not self.best(goal, standings):
+            candidate = self._next_trial(goal, standings)
+            # Drafts are cheap, so they run ahead of the trials.
+            if candidate is None or drafting < _DRAFTING_SHARE * min(seconds, spent + seconds / 4):
+                barren = 0 if self._draft(goal, standings, seconds) or candidate else barren + 1
+                drafting += time.perf_counter() - started - spent
+                if barren > 3:
+                    return
+            else:
+                self._try(candidate)
+            save()
+
+    def best(self, goal: Goal, standings: Sequence[Standing]) -> Candidate | None:
+        """The next finalist."""
+        done = {finalist.candidate for finalist in self.ledger.finalists}
+        ranked = self._ranked(goal, standings)
+        return next((c for c in ranked if c.trial and c.shape.id not in done), None)
+
+    def _ranked(self, goal: Goal, standings: Sequence[Standing]) -> list[Candidate]:
+        """Those within the limits on time and size by promise, then the others by nearness."""
+        ranks = {}
+        for family in self.families:
+            for id_, outlook in forecast(self.ledger, family, goal.floor).items():
+                cost = goal.cost_of(self.ledger.candidates[id_])
+                ranks[id_] = goal.overrun(cost), -goal.promise(cost, outlook, standings)
+        return [self.ledger.candidates[id_] for id_ in sorted(ranks, key=ranks.__getitem__)]
+
+    def _next_trial(self, goal: Goal, standings: Sequence[Standing]) -> Candidate | None:
+        untried = [c for c in self.ledger.candidates.values() if not (c.trial or c.failed)]
+        # A family's first trials are spread over its latencies, to give the forecast a footing.
+        for family in sorted(self.families, key=lambda name: len(self.ledger.tried(name))):
+            own = [c for c in untried if c.shape.family == family]
+            own = [c for c in own if goal.overrun(goal.cost_of(c)) == 1]
+            if own and (count := len(self.ledger.tried(family))) < FEWEST_TRIALS:
+                own.sort(key=lambda candidate: goal.cost_of(candidate).time)
+                return own[int(len(own) * (0.35, 0.1, 0.7)[count])]
+        ranked = (c for c in self._ranked(goal, standings) if c.trial is None)
+        nearest = min(untried, key=lambda c: goal.overrun(goal.cost_of(c)), default=None)
+        return next(ranked, nearest)
+
+    def _try(self, candidate: Candidate) -> None:
+        shape, lengths = candidate.shape, self.ledger.trial_epochs
+        try:
+            if shape.family not in lengths:
+                lengths[shape.family] = self.workshop.epochs_within(shape, self.trial_seconds)
+            candidate.trial = self.workshop.trial(shape, lengths[shape.family])
+        except (TrimlabError, RuntimeError):  # it diverged, or ran out of memory
+            candidate.failed = True
+
+    def _draft(self, goal: Goal, standings: Sequence[Standing], seconds: float) -> bool:
+        deadline = time.perf_counter() + min(_SECONDS_AT_ONCE, seconds / 10)
+        found = self.workshop.draft(self._shapes(self._ranked(goal, standings), deadline))
+        self.ledger.candidates.update((candidate.shape.id, candidate) for candidate in found)
+        return bool(found)
+
+    def _shapes(self, ranked: Sequence[Candidate], deadline: float) -> Iterator[Shape]:
+        """Variations of the most promising, among wholly new shapes."""
+        parents = [candidate for candidate in ranked if candidate.trial][:_PARENTS]
+        seen, families = set(self.ledger.candidates), [*self.families.values()]
+        count = 0
+        for attempt in range(10 * _DRAFTS_AT_ONCE):
+            late = time.perf_counter() > deadline and count >= len(families)
+            if late or count == _DRAFTS_AT_ONCE:
+                return
+            with suppress(TrimlabError):
+                if parents and self.random.random() < 0.65:
+                    parent = self.random.choice(parents).shape
+                    shape = self.families[parent.family].vary(parent, self.random)
+                else:
+                    shape = families[attempt % len(families)].propose(self.random)
+                if shape.id not in seen:
+                    seen.add(shape.id)
+                    count += 1
+                    yield shape
+
+
+def _families(workshop: Workshop) -> Iterator[Family]:
+    job, data = workshop.job, workshop.data
+    if job.situation.pretrained:
+        yield Pretrained(job.situation)
+    yield Stacks(job.situation)
+    with job.store.alone():
+        content = job.store.onnx_path(job.root.key).read_bytes()
+        layers_ms, _ = time_by_layer(content, job.settings.measure)
+    images = next(data.batches(data.training_sample(32), data.preprocess))
+    slimming = Slimming(workshop.baseline, torch.from_numpy(images), layers_ms)
+    with suppress(Exception):  # Torch-Pruning cannot trace every network
+        slimming.propose(Random(0))
+        yield slimming

@@ -1,0 +1,63 @@
+"""What the search is after, and how much a candidate promises towards it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+
+from trimlab.search.forecast import Outlook
+from trimlab.search.ledger import Candidate, Cost
+
+# int8 can cost accuracy, so it has to win by more than the noise of a rough timing.
+_INT8_HANDICAP = 1.03
+_NORMAL = NormalDist()
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A finished row."""
+
+    name: str
+    cost: Cost
+    #: On validation images, with the allowance for having been picked.
+    error: float
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The fastest model within `error`; the most accurate, if that is None."""
+
+    error: float | None
+    time: float = math.inf
+    size_bytes: float = math.inf
+    #: As in `forecast`.
+    floor: float = 0.0
+
+    def overrun(self, cost: Cost) -> float:
+        """1 for a cost within the limits, and more beyond them."""
+        return max(1, cost.time / self.time, cost.size_bytes / self.size_bytes)
+
+    def cost_of(self, candidate: Candidate) -> Cost:
+        """Of its better file."""
+        plain, int8 = candidate.plain, candidate.int8
+        if int8 is None:
+            return plain
+        ranks = (self.overrun(int8), int8.time * _INT8_HANDICAP), (self.overrun(plain), plain.time)
+        return int8 if ranks[0] < ranks[1] else plain
+
+    def promise(self, cost: Cost, outlook: Outlook, standings: Sequence[Standing]) -> float:
+        """The expected improvement on the best finished row, in the logarithm of time or error."""
+        within = [row for row in standings if self.overrun(row.cost) == 1]
+        if self.error is None:
+            best = min((row.error for row in within), default=1.0)
+            lead = self._lead(best, outlook)
+            return outlook.spread * (lead * _NORMAL.cdf(lead) + _NORMAL.pdf(lead))
+        # With no row to beat, any that meets the goal is a gain.
+        best = min((row.cost.time for row in within if row.error <= self.error), default=math.e)
+        lead = self._lead(self.error, outlook)
+        # Heavy tails: a long shot must still rank above a hopeless one.
+        chance = 0.5 + lead / (2 * math.sqrt(2 + lead**2))
+        return chance**3 * math.log(best / cost.time)
+
+    def _lead(self, error: float, outlook: Outlook) -> float:
+        return (math.log(error + self.floor) - outlook.mean) / outlook.spread

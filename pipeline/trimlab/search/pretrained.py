@@ -1,0 +1,35 @@
+"""Pretrained students, at any resolution, with a teacher or without."""
+
+from random import Random
+
+from trimlab.data.images import SMALL
+from trimlab.search.ledger import Shape
+from trimlab.steps.students import PRETRAINED_STUDENT
+from trimlab.training.schedule import Situation
+
+STUDENTS = (PRETRAINED_STUDENT, "timm:mobilenetv3_small_050.lamb_in1k")
+_SIDE_STEP = 16
+
+
+class Pretrained:
+    name = "pretrained"
+
+    def __init__(self, situation: Situation) -> None:
+        # A pretrained network sees small images enlarged.
+        full = max(situation.size, SMALL)
+        self.scales = [round(side / full, 3) for side in range(full, full // 4, -_SIDE_STEP)]
+
+    def propose(self, random: Random) -> Shape:
+        settings = {
+            "student": random.choice(STUDENTS),
+            "pretrained": True,
+            "resolution": random.choice(self.scales),
+            # A teacher that is no better than its student holds it back.
+            **random.choice([{"loss": "labels"}, {"alpha": 0.5}]),
+        }
+        return Shape(self.name, "distill", settings)
+
+    def vary(self, shape: Shape, random: Random) -> Shape:
+        at = self.scales.index(shape.settings["resolution"]) + random.choice((-2, -1, 1, 2))
+        scale = self.scales[min(max(at, 0), len(self.scales) - 1)]
+        return Shape(self.name, shape.step, shape.settings | {"resolution": scale})

@@ -1,0 +1,209 @@
+"""Spend the minutes in rounds. Each explores towards one goal, then trains one finalist."""
+
+import math
+import time
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from trimlab.console import say, show_table, warn
+from trimlab.errors import TrimlabError
+from trimlab.files import digest
+from trimlab.job import Job
+from trimlab.measure.latency import machine
+from trimlab.records import Model, Search
+from trimlab.report import wording
+from trimlab.report.choice import selection_allowances
+from trimlab.report.results import pareto_front
+from trimlab.search.explorer import Explorer
+from trimlab.search.goal import Goal, Standing
+from trimlab.search.ledger import Candidate, Cost, Finalist, Ledger
+from trimlab.search.workshop import Workshop
+
+# Shares of the time: the first look around, and the exploring in each round.
+_SURVEY, _EXPLORING = 0.12, 0.24
+_TRIALS = 110
+_ROUNDS_A_GOAL, _FEWEST_ROUNDS, _SHORTEST_ROUND = 2, 4, 25.0
+# A model that only just meets a latency limit would miss it when measured again.
+_LATENCY_MARGIN = 0.93
+# Times a step's default. More epochs than that give next to nothing.
+_MOST_EFFORT = 12
+_EPOCHS_A_VIEW, _MOST_VIEWS, _TEACHER_SHARE = 3, 32, 0.12
+# For exporting, quantising, scoring and timing a finalist, until one tells.
+_USUAL_FINISHING = 5.0
+
+
+def search(job: Job, started: float) -> None:
+    """`started` is the clock's reading when the job began, since the baseline counts too."""
+    with job.store.lock(f"search-{job.root.key}"):
+        _Rounds(job, started).run()
+
+
+def summaries(job: Job, models: list[Model]) -> list[Search]:
+    """One for each seed that was searched, on any machine."""
+    ledgers = job.store.recall_all(_folder(job), Ledger)
+    names = {model.name for model in models}
+    found = []
+    for seed in sorted({ledger.seed for ledger in ledgers}):
+        own = [ledger for ledger in ledgers if ledger.seed == seed]
+        rows = {row for ledger in own for finalist in ledger.finalists for row in finalist.rows}
+        minutes = sum(sum(ledger.seconds.values()) for ledger in own) / 60
+        timed, tried = sum(len(x.candidates) for x in own), sum(len(x.tried()) for x in own)
+        found.append(Search(seed, minutes, timed, tried, sorted(rows & names)))
+    return found
+
+
+def _folder(job: Job) -> Path:
+    return job.store.study_folder(job.study.id) / "searches"
+
+
+class _Rounds:
+    def __init__(self, job: Job, started: float) -> None:
+        self.job, self.budget = job, job.settings.budget
+        self.seconds = 60 * self.budget.minutes
+        # Timings belong to a machine, and trials to a metric.
+        name = digest(job.root.key, machine(job.settings.measure), self.budget.metric)
+        self.path = _folder(job) / f"{name}.json"
+        self.ledger = job.store.recall(self.path, Ledger) or Ledger(job.root.seed)
+        self.aim = digest(asdict(replace(self.budget, minutes=0)), job.settings.search.drops)
+        before = time.perf_counter() - started
+        if before > self.seconds / 2:
+            warn(f"The baseline took {before / 60:.1f} min; the search still gets half its time.")
+        self.earlier = self.ledger.seconds.get(self.aim, 0.0)
+        self.zero = time.perf_counter() - min(before, self.seconds / 2) - self.earlier
+        self.workshop = Workshop(job)
+        self.costs: dict[str, Cost] = {}
+        self.finishing = _USUAL_FINISHING
+        self.standings = self._standings()
+
+    def run(self) -> None:
+        explorer = Explorer(
+            self.workshop, self.ledger, (_SURVEY + _EXPLORING) * self.seconds / _TRIALS
+        )
+        for finalist in self.ledger.finalists:
+            if finalist.error is None and not self.ledger.candidates[finalist.candidate].failed:
+                self._finish(finalist)
+        goals = self._goals()
+        rounds = max(_FEWEST_ROUNDS, _ROUNDS_A_GOAL * len(goals))
+        usual = max(_SHORTEST_ROUND, (1 - _SURVEY) * (self.seconds - self.earlier) / rounds)
+        if not self.ledger.finalists:
+            say(f"Searching for {self.budget.minutes:g} min. Stop at any time: it can go on later.")
+            for goal in goals[:: -max(1, len(goals) - 1)]:
+                seconds = _SURVEY * self.seconds / min(2, len(goals))
+                explorer.explore(goal, self.standings, seconds, self._save)
+        while self._left() > 0.06 * self.seconds or not self.ledger.finalists:
+            seconds = self._left() / max(1, round(self._left() / usual))
+            ends = time.perf_counter() + seconds
+            goal = goals[len(self.ledger.finalists) % len(goals)]
+            explorer.explore(goal, self.standings, _EXPLORING * seconds, self._save)
+            if (candidate := explorer.best(goal, self.standings)) is None:
+                warn("The search has run out of shapes that it can build and train.")
+                break
+            finalist = self._finalist(candidate, goal, ends - time.perf_counter() - self.finishing)
+            self.ledger.finalists.append(finalist)
+            self._save()
+            self._finish(finalist)
+        self._save(reporting=self._reporting())
+
+    def _goals(self) -> list[Goal]:
+        """The loosest first: its finalist is the cheapest way to learn what long training adds."""
+        budget, ms = self.budget, self.workshop.baseline_ms
+        error = next(row.error for row in self.standings if row.name == self.job.root.name)
+        drops = [budget.accuracy_drop] if budget.given else sorted(self.job.settings.search.drops)
+        return [
+            Goal(
+                None if drop is None else error + drop / 100 + 1e-9,
+                _LATENCY_MARGIN * budget.latency_ms / ms if budget.latency_ms else math.inf,
+                1e6 * budget.size_mb if budget.size_mb else math.inf,
+                floor=2 / len(self.job.data.val),
+            )
+            for drop in reversed(drops)
+        ]
+
+    def _finalist(self, candidate: Candidate, goal: Goal, seconds: float) -> Finalist:
+        """Its epochs are written into the recipe, so the model does not depend on the clock."""
+        assert candidate.trial
+        shape, teacher = candidate.shape, self.workshop.teacher
+        step, pace = self.workshop.step(shape), candidate.trial.epoch_seconds
+        most = _MOST_EFFORT * (step.epochs or 1)
+        training = {}
+        if step.taught:
+            view_seconds = teacher.seconds / teacher.views if teacher.views else pace
+            affordable = max(2, teacher.views + int(_TEACHER_SHARE * seconds / view_seconds))
+            wanted = max(teacher.views, int(min(seconds / pace, most) / _EPOCHS_A_VIEW), 2)
+            training["views"] = min(affordable, wanted, _MOST_VIEWS)
+            seconds -= view_seconds * max(0, training["views"] - teacher.views)
+        epochs = min(max(seconds / pace, self.ledger.trial_epochs[shape.family]), most)
+        length = {"epochs": round(epochs) if epochs > 8 else round(epochs, 2)}
+        recipe = [{shape.step: shape.settings | length | training}]
+        int8 = goal.cost_of(candidate) is candidate.int8
+        return Finalist(shape.id, [*recipe, {"int8": {}}] if int8 else recipe)
+
+    def _finish(self, finalist: Finalist) -> None:
+        job, nodes = self.job, self.workshop.nodes(finalist.recipe)
+        say(f"Training {nodes[0].name}")
+        started = time.perf_counter()
+        job.make(nodes)
+        models = [
+            job.store.model(node.key)
+            for node in nodes
+            if node.name not in job.failed and job.store.has_model(node.key)
+        ]
+        finalist.rows = [model.name for model in models]
+        self.standings = self._standings()
+        if models:
+            finalist.error = 1 - models[0].score("val", self.budget.metric)
+            self.finishing = max(1, time.perf_counter() - started - models[0].log.seconds)
+        elif sum(c.failed for c in self.ledger.tried()) >= _FEWEST_ROUNDS:
+            raise TrimlabError(f"Finalists keep failing: {job.failed[nodes[0].name]}.")
+        else:
+            self.ledger.candidates[finalist.candidate].failed = True
+        self._save()
+        self._show_front()
+
+    def _standings(self) -> list[Standing]:
+        store, metric = self.job.store, self.budget.metric
+        models = [m for m in store.finished(self.job.study.id) if m.seed == self.ledger.seed]
+        self.costs[self.job.root.name] = Cost(1, store.model(self.job.root.key).size_bytes)
+        new = [model for model in models if model.name not in self.costs]
+        costs = self.workshop.costs([store.onnx_path(model.key) for model in new])
+        self.costs.update(zip((model.name for model in new), costs, strict=True))
+        finalists = {row for finalist in self.ledger.finalists for row in finalist.rows}
+        rivals = {
+            m.name: store.predictions(m.key)["val"]["label"] for m in models if m.name in finalists
+        }
+        luck = selection_allowances(rivals, self.job.data.val.labels, metric)
+        return [
+            Standing(m.name, self.costs[m.name], 1 - m.score("val", metric) + luck.get(m.name, 0))
+            for m in models
+        ]
+
+    def _show_front(self) -> None:
+        points = {(row.cost.time, 1 - row.error): row for row in self.standings}
+        lines = (
+            [
+                points[share, score].name,
+                f"{score:.2%}",
+                wording.duration(share * self.workshop.baseline_ms),
+                wording.times(1 / share),
+                wording.size(points[share, score].cost.size_bytes),
+            ]
+            for share, score in pareto_front(points)
+        )
+        say(
+            f"\nAfter {(time.perf_counter() - self.zero) / 60:.1f} of {self.budget.minutes:g} min: "
+            f"{len(self.ledger.candidates)} shapes timed and {len(self.ledger.tried())} tried."
+        )
+        show_table(["The front", "Val, less luck", "Latency", "Speed-up", "Size"], lines)
+
+    def _left(self) -> float:
+        return self.seconds - (time.perf_counter() - self.zero) - self._reporting()
+
+    def _reporting(self) -> float:
+        """Roughly the seconds of the closing sitting, report and logging."""
+        ms = self.workshop.baseline_ms
+        return 4 + sum(1 + 0.25 * ms * row.cost.time for row in self.standings)
+
+    def _save(self, reporting: float = 0.0) -> None:
+        spent = min(time.perf_counter() - self.zero + reporting, max(self.seconds, self.earlier))
+        self.ledger.seconds[self.aim] = spent
+        self.job.store.keep(self.path, self.ledger)
