@@ -1,6 +1,7 @@
 # Each stage is one trimlab call: make prune ARGS="prune.ratio=0.7"
 PYTHON ?= python3
 VENV ?= .venv
+BENCH ?= bench
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 STAGES := all baseline prune distill mobilenet factorise lowrank resolution sparsify share int8 run \
@@ -8,7 +9,7 @@ STAGES := all baseline prune distill mobilenet factorise lowrank resolution spar
 export ARGS
 
 STRAY := $(strip $(foreach name,$(.VARIABLES),$(if $(findstring command line,$(origin $(name))),$(name))))
-ifneq ($(filter-out ARGS PYTHON VENV,$(STRAY)),)
+ifneq ($(filter-out ARGS PYTHON VENV BENCH,$(STRAY)),)
 $(error Settings go in ARGS, as in: make prune ARGS="prune.ratio=0.7")
 endif
 
@@ -34,5 +35,6 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# BENCH names a script of baselines/.
 bench: $(INSTALLED)
-	$(BIN)/python -m baselines.bench $(ARGS)
+	$(BIN)/python -m baselines.$(BENCH) $(ARGS)

@@ -6,9 +6,13 @@ paths:
   report: reports/cifar10
 
 model:
-  width: 2
+  width: 1.5
 
 train:
-  epochs: 22
+  epochs: 30
+  batch_size: 256
+  lr: 0.006
+  erase: 0.3
+  smoothing: 0.2
   jitter: 0.1
   weight_decay: 0.1

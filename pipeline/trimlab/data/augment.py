@@ -27,18 +27,24 @@ class View:
 
     Small images move by up to `jitter` of their side. Photographs lose up to `jitter` of their
     height and width. Each image is mirrored in every second view (Jordan 2024), and with
-    `data.turn` takes a further quarter turn after every two.
+    `data.turn` takes a further quarter turn after every two. A square of `erase` of the side
+    turns grey (DeVries and Taylor 2017).
     """
 
-    def __init__(self, data: Data, pixels: Pixels, jitter: float, seed: int, number: int):
-        self.data, self.pixels, self.jitter = data, pixels, jitter
-        self.key = (jitter, seed, number)
+    def __init__(
+        self, data: Data, pixels: Pixels, jitter: float, seed: int, number: int, erase: float = 0
+    ):
+        self.data, self.pixels, self.jitter, self.erase = data, pixels, jitter, erase
+        if not erase and round(jitter * data.preprocess.crop) == 0:
+            jitter, number = 0, number % (8 if data.turn else 2)  # the same pictures come round
+        self.key = (jitter, erase, seed, number)
         count = len(data.train)
         coins = np.random.default_rng(seed).integers(2, size=count)
         self.mirrored = ((coins + number) % 2 == 1) & data.flip
         turns = np.random.default_rng([seed, 1, 1]).integers(4, size=count) + number // 2
         self.turns = turns % 4 * data.turn
-        self.draws = np.random.default_rng([seed, number]).random((count, 4), np.float32)
+        dice = np.random.default_rng([seed, number])
+        self.draws, self.holes = dice.random((count, 4), np.float32), dice.random((count, 2))
 
     def render(self, positions: np.ndarray, size: int) -> torch.Tensor:
         """The training images at `positions`, as float NCHW in [0, 1], channels last."""
@@ -50,6 +56,10 @@ class View:
             images = _cropped(pixels, draws, mirrored, self.jitter, size)
         for at in np.flatnonzero(self.turns[positions]):
             images[at] = images[at].rot90(int(self.turns[positions[at]]))
+        if self.erase:
+            images.masked_fill_(
+                _holes(self.holes[positions], self.erase, size).to(images.device), 127
+            )
         return images.permute(0, 3, 1, 2).float().div_(255)
 
 
@@ -59,6 +69,11 @@ class Batch:
     positions: np.ndarray
     images: torch.Tensor
     labels: torch.Tensor
+
+
+def _holes(centres: np.ndarray, share: float, size: int) -> torch.Tensor:
+    inside = np.abs((np.arange(size) + 0.5) / size - centres[:, :, None]) < share / 2
+    return torch.from_numpy(inside[:, 0, :, None, None] & inside[:, 1, None, :, None])
 
 
 def _shifted(

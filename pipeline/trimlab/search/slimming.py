@@ -27,7 +27,7 @@ class Slimming:
         self._channels: dict[int, list[Channels]] = {}
 
     def propose(self, random: Random) -> Shape:
-        dropped = random.choice((0, random.randint(0, len(self.blocks))))
+        dropped = random.randint(0, len(self.blocks))
         scale = 1.0 if self.baseline.preprocess.small else random.choice(_SCALES)
         return self._shape(dropped, scale, _LEAST_SHARE ** random.random())
 

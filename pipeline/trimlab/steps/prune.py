@@ -32,7 +32,7 @@ class Prune(Trained):
     align: Count = 16
 
     def resolve(self, situation: Situation) -> Self:
-        return super().resolve(situation.cut_down())
+        return super().resolve(replace(situation, cut=True))
 
     def controls(self, before: Network, after: Network, epochs: float) -> list[Rival]:
         if self.scratch or self.ranking == "random":

@@ -1,6 +1,6 @@
 """Pruning to a given shape, such as one that the search found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 from torch import nn
@@ -28,7 +28,7 @@ class Tailor(Trained):
     scale: Share = 1.0
 
     def resolve(self, situation: Situation) -> Self:
-        return super().resolve(situation.cut_down())
+        return super().resolve(replace(situation, cut=True))
 
     def reshape(self, network: Network) -> Network:
         self._cut(network)

@@ -27,6 +27,8 @@ from trimlab.training.schedule import Schedule
 # Early in a run, photographs are shown smaller, for under half the cost.
 EARLY_STEPS = 2 / 3
 EARLY_SIDE = 2 / 3
+# Later, images can be moved and cropped less, to look as they do in use (Touvron et al. 2019).
+LATE_JITTER = 1 / 3
 
 
 class Objective:
@@ -98,7 +100,9 @@ def train(
                 continue
             started, loading, total = time.perf_counter(), 0.0, torch.zeros((), device=device)
             number = epoch % objective.views if objective.views else epoch
-            view = View(data, pixels, schedule.jitter or 0, seed, number)
+            gentle = schedule.settle and first >= EARLY_STEPS * steps
+            jitter = (schedule.jitter or 0) * (LATE_JITTER if gentle else 1)
+            view = View(data, pixels, jitter, seed, number, schedule.erase)
             order = order[: steps - first, ranks.rank() :: ranks.count()]
             network.train()
             for step, positions in enumerate(order, first):

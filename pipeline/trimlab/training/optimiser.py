@@ -37,7 +37,8 @@ class Optimiser:
         muon = schedule.optimiser == "muon"
         # Pretrained early layers are general and easily spoilt, so the rate rises with depth.
         graded = network.fresh_from_pretraining and not muon
-        self.lr = schedule.lr or _fine_tuning_rate(network, matrices or parameters) * (1 + graded)
+        pace = 2 if muon or graded else 1
+        self.lr = schedule.lr or pace * _fine_tuning_rate(network, matrices or parameters)
         self.momenta = {weight: torch.zeros_like(weight) for weight in matrices if muon}
         first, decayed = _FIRST_LAYER_SHARE if graded else 1, {*matrices}
         alike = defaultdict(list)

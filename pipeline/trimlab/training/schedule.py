@@ -26,9 +26,8 @@ class Situation:
     pretrained: bool = False
     #: The step comes straight after the baseline.
     first: bool = True
-
-    def cut_down(self) -> Self:
-        return self
+    #: The step removes so much that the network has to learn anew.
+    cut: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,11 +36,14 @@ class Schedule:
 
     epochs: Annotated[float, Field(ge=0, le=10_000)] | None = None
     optimiser: Literal["muon", "adamw"] | None = None
-    #: With AdamW, None is chosen from the size of the weights when training starts.
+    #: For pretrained weights or AdamW, None is chosen from the size of the weights when training starts.
     lr: Positive | None = None
     batch_size: Annotated[int, Field(ge=2)] | None = None
     weight_decay: NonNegative = 0.05
     jitter: Annotated[float, Field(ge=0, le=0.9)] | None = None
+    #: The last third of the run has a third of the jitter.
+    settle: bool | None = None
+    erase: Annotated[float, Field(ge=0, le=0.9)] = 0.0
     smoothing: Annotated[float, Field(ge=0, lt=1)] | None = None
 
     def suited(self, situation: Situation, effort: float = 1.0, pace: float = 1.0) -> Self:
@@ -50,7 +52,7 @@ class Schedule:
         batch = max(2, min(usual_batch, max(16, situation.images // 32), situation.images))
         steps = math.ceil(situation.images / batch)
         if situation.transfer:
-            epochs = min(max(3, round(1100 / steps)), 20)
+            epochs = min(max(3, round(1500 / steps)), 30)
             # A pretrained student has less to learn than a new one.
             effort = effort / 2 if effort > 1 else effort
         else:
@@ -59,12 +61,13 @@ class Schedule:
             self,
             epochs=float(max(1, round(epochs * effort))),
             # Muon learns fastest from scratch, but undoes more of what was pretrained.
-            optimiser="adamw" if situation.transfer else "muon",
+            optimiser="adamw" if situation.transfer and not situation.cut else "muon",
             batch_size=batch,
+            settle=not situation.small,
             # Sets of photographs are mostly small, and are otherwise learnt by heart.
             smoothing=0.0 if situation.small else 0.1,
         )
-        if schedule.optimiser == "muon":
+        if schedule.optimiser == "muon" and not situation.transfer:
             schedule = filled(schedule, lr=round(4e-3 * pace, 6))
         if not situation.small:
             return filled(schedule, jitter=0.45)
