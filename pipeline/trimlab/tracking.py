@@ -18,7 +18,11 @@ from trimlab.console import program, progress_bar, say, warn
 from trimlab.errors import gist
 from trimlab.files import digest, write_text
 from trimlab.records import RESULTS, Results, Row
-from trimlab.report.folder import PAGE, PLOTS
+from trimlab.report.charts import PLOTS
+from trimlab.report.comparison import Comparison
+from trimlab.report.folder import DRAWN, WEB_PAGE, ReportFolder
+from trimlab.report.spreadsheet import figures
+from trimlab.report.sweeps import settings_by_step
 from trimlab.settings import WandbSettings
 
 FIGURES = (
@@ -84,7 +88,7 @@ class Tracker:
             "input": row.input,
             # Latencies compare only within a sitting. The summary run has them all from one.
             "measure": {"sitting": results.sitting.id, **results.sitting.machine},
-            **_by_step(row),
+            **settings_by_step(row),
         }
         with self._start(results, row.name, row.method, config) as run:
             for number, epoch in enumerate(row.log.curve, 1):
@@ -107,13 +111,15 @@ class Tracker:
         import wandb
 
         config = {"budget": asdict(results.budget), "measure": results.sitting.machine}
-        columns: list[Any] = ["name", "method", "seed", *FIGURES]
-        cells = [[getattr(row, column) for column in columns] for row in results.models]
+        lines = figures(Comparison(results, ReportFolder(report).predictions()))
+        columns: list[Any] = [*lines[0]]
+        table = wandb.Table(columns, [[*line.values()] for line in lines], allow_mixed_types=True)
         with self._start(results, "summary", "summary", config) as run:
             plots = {Path(name).stem: wandb.Image(str(report / name)) for name in PLOTS}
-            run.log({"comparison": wandb.Table(columns, cells), "best": results.best, **plots})
+            page = wandb.Html((report / WEB_PAGE).read_text(encoding="utf-8"), inject=False)
+            run.log({"comparison": table, "page": page, "best": results.best, **plots})
             artifact = wandb.Artifact(f"report-{results.study.id}", "report")
-            for name in (RESULTS, PAGE, *PLOTS):
+            for name in (RESULTS, *DRAWN):
                 artifact.add_file(str(report / name))
             run.log_artifact(artifact)
 
@@ -153,14 +159,6 @@ class Tracker:
             warn(f"wandb could not go online ({gist(error)}).")
             self.mode = "offline"
             return start(id=digest(os.urandom(16)), mode=self.mode)
-
-
-def _by_step(row: Row) -> dict[str, Any]:
-    config: dict[str, Any] = {}
-    for position, entry in enumerate(row.settings):
-        name = entry["step"] if entry["step"] not in config else f"{entry['step']}_{position}"
-        config[name] = {key: value for key, value in entry.items() if key != "step"}
-    return config
 
 
 def _artifact_name(row: Row) -> str:

@@ -1,31 +1,46 @@
 """Which row to ship. Only validation images, latency and size have a say."""
 
 from collections.abc import Mapping, Sequence
-from statistics import NormalDist
+from statistics import NormalDist, fmean
 
 import numpy as np
 
 from trimlab.accuracy import paired_change
 from trimlab.records import Budget, Row, baseline_of
+from trimlab.report.seeds import by_recipe, recipe_name
 
-SAME_SPEED = 1.02
+#: Costs this close are the same: rows of one shape differ only by timing noise.
+SAME_COST = 1.02
 
 
 def choose(rows: Sequence[Row], budget: Budget) -> Row | None:
-    """The fastest row within the budget; the most accurate, if accuracy is not limited."""
-    within = [row for row in rows if not excess(row, rows, budget)]
+    """The fastest row within the budget; the most accurate, if accuracy is not limited.
+
+    Recipes compete by their means over seeds. Of the winner's files, the most accurate is chosen.
+    """
+    recipes = by_recipe(rows)
+    within = by_recipe(row for row in rows if not excess(row, rows, budget))
     if not within:
         return None
+    names = list(within)
     if budget.allowed_drop is not None:
-        # Rows of one shape differ only by timing noise.
-        first = min(within, key=lambda row: row.latency_ms)
-        within = [
-            row
-            for row in within
-            if row.latency_ms <= first.latency_ms * SAME_SPEED
-            and row.latency_interval_ms[0] <= first.latency_interval_ms[1]
+        latency = {
+            name: np.mean([(r.latency_ms, *r.latency_interval_ms) for r in recipes[name]], axis=0)
+            for name in names
+        }
+        fastest, _, high = min(latency.values(), key=lambda figures: figures[0])
+        names = [
+            name
+            for name, (median, low, _) in latency.items()
+            if median <= fastest * SAME_COST and low <= high
         ]
-    return max(within, key=lambda row: (row.score("val", budget.metric), -row.size_bytes))
+
+    def merit(seeds: Sequence[Row]) -> tuple[float, float]:
+        scores = (row.score("val", budget.metric) - row.selection_allowance for row in seeds)
+        return fmean(scores), -fmean(row.size_bytes for row in seeds)
+
+    winner = max(names, key=lambda name: merit(recipes[name]))
+    return max(within[winner], key=lambda row: merit([row]))
 
 
 def nearest(rows: Sequence[Row], budget: Budget) -> Row:
@@ -33,7 +48,18 @@ def nearest(rows: Sequence[Row], budget: Budget) -> Row:
 
 
 def excess(row: Row, rows: Sequence[Row], budget: Budget) -> dict[str, float]:
-    """The limits that `row` breaks, each with the share by which it does. A point counts as 100%."""
+    """The limits that `row` breaks, each with the share by which it does. A point counts as 100%.
+
+    A row also breaks what its recipe breaks on average, so that one lucky seed does not pass.
+    """
+    name = recipe_name(row)
+    seeds = [_shares(other, rows, budget) for other in rows if recipe_name(other) == name]
+    own = _shares(row, rows, budget)
+    shares = {limit: max(own[limit], fmean(s[limit] for s in seeds or [own])) for limit in own}
+    return {limit: share for limit, share in shares.items() if share > 1e-6}
+
+
+def _shares(row: Row, rows: Sequence[Row], budget: Budget) -> dict[str, float]:
     baseline = baseline_of(row, rows)
     drop = baseline.score("val", budget.metric) - row.score("val", budget.metric)
     shares = {}
@@ -43,7 +69,7 @@ def excess(row: Row, rows: Sequence[Row], budget: Budget) -> dict[str, float]:
         shares["latency_ms"] = row.latency_ms / budget.latency_ms - 1
     if budget.size_mb:
         shares["size_mb"] = row.size_bytes / (budget.size_mb * 1e6) - 1
-    return {limit: share for limit, share in shares.items() if share > 1e-6}
+    return shares
 
 
 def selection_allowances(

@@ -13,11 +13,16 @@ from trimlab.console import warn
 from trimlab.errors import TrimlabError
 from trimlab.files import copy_file, staged, write_text
 from trimlab.records import RESULTS, Budget, Results
-from trimlab.report.pages import report_page
+from trimlab.report.charts import PLOTS
+from trimlab.report.comparison import Comparison
+from trimlab.report.document import write_up
+from trimlab.report.pages import render
 from trimlab.report.results import Predictions, assemble
+from trimlab.report.spreadsheet import as_csv
 
-PREDICTIONS, PAGE = "predictions.npz", "report.md"
-PLOTS = ("accuracy-latency.png", "accuracy-size.png")
+PREDICTIONS, PAGE, WEB_PAGE, CSV = "predictions.npz", "report.md", "report.html", "results.csv"
+#: Everything that is drawn from the records.
+DRAWN = (PAGE, WEB_PAGE, CSV, *PLOTS)
 
 
 class ReportFolder:
@@ -30,7 +35,7 @@ class ReportFolder:
             return records.read(self.path / RESULTS, Results)
         if _holds_predictions(self.path / PREDICTIONS):
             return None
-        for name in (PAGE, PREDICTIONS, *PLOTS, "models"):
+        for name in (*DRAWN, PREDICTIONS, "models"):
             if (self.path / name).exists():
                 raise TrimlabError(
                     f"{self.path / name} has no {RESULTS} beside it, and might be overwritten. "
@@ -56,44 +61,55 @@ class ReportFolder:
                 copy_file(source, target)
         with staged(self.path / PREDICTIONS) as temporary:
             np.savez_compressed(temporary, allow_pickle=False, **predictions)
-        self._draw(results)
+        self._draw(Comparison(results, predictions))
 
-    def judged_by(self, budget: Budget) -> Results:
-        """The stored results under another budget."""
-        old = self.results()
+    def predictions(self) -> Predictions:
         if not (self.path / PREDICTIONS).exists():
             raise TrimlabError(f"{self.path} lacks {PREDICTIONS}. Run `trimlab measure` again.")
         with np.load(self.path / PREDICTIONS) as file:
-            return assemble(
-                old.study,
-                old.models,
-                old.sitting,
-                dict(file),
-                budget,
-                skipped=old.skipped,
-                failed=old.failed,
-                controls=old.controls,
-                searches=old.searches,
-            )
+            return dict(file)
+
+    def judged_by(self, budget: Budget) -> Results:
+        """The stored results under another budget."""
+        return self._judged_by(budget).results
 
     def redraw(self, budget: Budget) -> Results:
-        results = self.judged_by(budget)
-        records.write(self.path / RESULTS, results)
-        self._draw(results)
-        return results
+        comparison = self._judged_by(budget)
+        records.write(self.path / RESULTS, comparison.results)
+        self._draw(comparison)
+        return comparison.results
 
-    def _draw(self, results: Results) -> None:
-        from trimlab.report.plots import draw_plots  # matplotlib is slow to import
+    def _judged_by(self, budget: Budget) -> Comparison:
+        old, predictions = self.results(), self.predictions()
+        results = assemble(
+            old.study,
+            old.models,
+            old.sitting,
+            predictions,
+            budget,
+            skipped=old.skipped,
+            failed=old.failed,
+            controls=old.controls,
+            searches=old.searches,
+        )
+        return Comparison(results, predictions)
 
-        write_text(self.path / PAGE, report_page(results))
-        draw_plots(results, *(self.path / name for name in PLOTS))
+    def _draw(self, comparison: Comparison) -> None:
+        from trimlab.report.plots import draw  # matplotlib is slow to import
+
+        document = write_up(comparison)
+        for page in (PAGE, WEB_PAGE):
+            write_text(self.path / page, render(page, document=document))
+        write_text(self.path / CSV, as_csv(comparison))
+        for name, chart in document.plots.items():
+            draw(chart, self.path / name)
 
     def _set_aside(self, results: Results) -> None:
         """A report with rows that the new one lacks may be their only record."""
         target = self.path / "earlier" / datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")
         models = {name for row in results.models for name in (row.onnx, row.weights, row.packed)}
         own = [f"models/{Path(name).name}" for name in models if name]
-        for name in (*own, *PLOTS, PAGE, PREDICTIONS, RESULTS):
+        for name in (*own, *DRAWN, PREDICTIONS, RESULTS):
             if (self.path / name).exists():
                 (target / name).parent.mkdir(parents=True, exist_ok=True)
                 (self.path / name).rename(target / name)

@@ -18,6 +18,7 @@ from trimlab.records import (
     baseline_of,
 )
 from trimlab.report.choice import choose, selection_allowances
+from trimlab.report.seeds import reading_order, recipe_name
 
 #: "labels/test" and "labels/val", then "NAME/test" and "NAME/val" for each row.
 Predictions = Mapping[str, np.ndarray]
@@ -87,5 +88,4 @@ def _row(
 
 
 def _reading_order(model: Model) -> tuple:
-    parts = model.name.removesuffix(f"-seed{model.seed}").split("+")
-    return model.seed, parts[0] != "baseline", [part.split("-") for part in parts]
+    return model.seed, reading_order(recipe_name(model))
