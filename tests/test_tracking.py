@@ -1,5 +1,6 @@
 """wandb's real client, read back from its offline files."""
 
+import csv
 import json
 import subprocess
 import sys
@@ -43,7 +44,14 @@ def test_with_no_key_each_model_and_the_summary_are_logged_offline_once(cli, tin
     assert sorted(path.name.split("_")[0] for path in pictures) == [
         "accuracy-latency",
         "accuracy-size",
+        "macs-speedup",
     ]
+    media = next(Path("artifacts/wandb").glob("offline-run-*/files/media/html")).parent
+    assert next(media.glob("html/*")).read_text() == (done.folder / "report.html").read_text()
+    table = json.loads(next(media.glob("table/*")).read_text())
+    header, *lines = csv.reader((done.folder / "results.csv").read_text().splitlines())
+    assert table["columns"] == header
+    assert [line[0] for line in table["data"]] == [line[0] for line in lines]
 
 
 def test_a_wandb_failure_costs_nothing(cli, tiny, monkeypatch):

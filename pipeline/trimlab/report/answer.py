@@ -115,7 +115,7 @@ def _doubt(comparison: Comparison) -> list[str]:
     if allowed is not None and high < -allowed:
         return ["On the test images the loss is beyond the budget, though on validation it is not."]
     if allowed is not None and low < -allowed:
-        return ["The interval reaches past the budget, so a slightly larger loss is possible."]
+        return ["The interval reaches past the budget, so the true loss may exceed it."]
     return []
 
 

@@ -93,8 +93,14 @@ def against_setting(comparison: Comparison, sweep: Sweep) -> Chart:
 
 
 def training_curves(comparison: Comparison, recipes: Sequence[Recipe]) -> Chart:
+    families = _colours(comparison)
+    # The first curve of a family keeps its colour from the other charts.
+    firsts = {families[_family(comparison, recipe)]: recipe for recipe in reversed(recipes)}
+    kept = {recipe: colour for colour, recipe in firsts.items()}
+    spare = cycle([colour for colour in reversed(_COLOURS) if colour not in firsts] or _COLOURS)
     points, lines, legend = [], [], {}
-    for recipe, colour in zip(recipes, cycle((_DARK, *_COLOURS))):
+    for recipe in recipes:
+        colour = kept.get(recipe) or next(spare)
         seeds = zip(*(row.log.curve for row in recipe.rows), strict=False)
         curve = [float(np.mean([own.val_accuracy for own in epoch])) for epoch in seeds]
         path = list(enumerate(curve, 1))

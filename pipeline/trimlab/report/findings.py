@@ -3,6 +3,7 @@
 from trimlab.errors import listed
 from trimlab.records import Search, Sitting
 from trimlab.report.comparison import Comparison
+from trimlab.report.seeds import recipe_name
 from trimlab.report.wording import duration, overlap, plural, times
 
 
@@ -63,8 +64,9 @@ def _search(search: Search, comparison: Comparison) -> str:
         f"{plural(search.timed, 'candidate')}, tried {search.tried:,} and kept "
         f"{plural(len(search.finalists), 'finalist')}"
     )
-    text += f": {listed(search.finalists, 3)}." if search.finalists else "."
-    allowances = (comparison.results.row(name).selection_allowance for name in search.finalists)
+    finalists = [comparison.results.row(name) for name in search.finalists]
+    text += f": {listed(map(recipe_name, finalists), 3)}." if finalists else "."
+    allowances = (row.selection_allowance for row in finalists)
     if (most := 100 * max(allowances, default=0)) >= 0.005:
         text += (
             " The best of many looks better than it is, so the choice counts up to "

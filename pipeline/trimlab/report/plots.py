@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
@@ -15,7 +16,12 @@ _INCHES, _FRAME = (10.0, 5.4), (0.075, 0.1, 0.6, 0.82)
 #: The frame's size in typographic points.
 _WIDTH, _HEIGHT = (72 * inches * share for inches, share in zip(_INCHES, _FRAME[2:], strict=True))
 _MOST_NAMED, _LONGEST_NAME = 18, 46
-_STYLE = {"text.parse_math": False, "font.size": 9, "axes.edgecolor": "0.75", "text.color": "0.15"}
+_STYLE: Any = {
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.edgecolor": "0.75",
+    "text.color": "0.15",
+}
 
 Box = tuple[float, float, float, float]
 
@@ -73,7 +79,7 @@ def _marks(axes: Axes, chart: Chart) -> None:
         path = zip(*(_place(chart, *corner) for corner in line.path), strict=True)
         axes.plot(*path, color=line.colour, linestyle="--" if line.dashed else "-", linewidth=1.1)
     for point in chart.points:
-        style = {"color": point.colour, "clip_on": False}
+        style: Any = {"color": point.colour, "clip_on": False}
         for bar in point.bars:
             ends = zip(*(_place(chart, *end) for end in bar), strict=True)
             axes.plot(*ends, linewidth=0.9, alpha=0.3, **style)

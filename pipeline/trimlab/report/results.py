@@ -47,8 +47,8 @@ def assemble(
             rows[name].selection_allowance = allowance
     table = list(rows.values())
     best = choose(table, budget)
-    name = best.name if best else None
-    return Results(study, budget, name, sitting, skipped, table, controls, searches, failed)
+    chosen = best.name if best else None
+    return Results(study, budget, chosen, sitting, skipped, table, controls, searches, failed)
 
 
 def pareto_front(points: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:

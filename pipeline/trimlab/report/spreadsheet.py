@@ -4,6 +4,7 @@ import csv
 import io
 from typing import Any
 
+from trimlab.report.answer import answer
 from trimlab.report.comparison import Comparison, Recipe
 from trimlab.report.sweeps import Sweep, is_number, setting_text, sweeps
 from trimlab.report.tables import measurement
@@ -18,7 +19,11 @@ _MEASURED = ("images_per_second", "load_ms", "peak_memory_mb")
 
 def figures(comparison: Comparison) -> list[dict[str, Any]]:
     swept = sweeps(comparison)
-    return [_line(comparison, recipe, swept) for recipe in comparison.recipes]
+    named, words = comparison.recipe_of(comparison.named), str(answer(comparison))
+    return [
+        _line(comparison, recipe, swept) | {"answer": words if recipe is named else None}
+        for recipe in comparison.recipes
+    ]
 
 
 def as_csv(comparison: Comparison) -> str:

@@ -47,7 +47,7 @@ def settings_by_step(row: Row) -> dict[str, dict[str, Any]]:
 
 def flat(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested values under dotted keys."""
-    leaves = {}
+    leaves: dict[str, Any] = {}
     for key, value in values.items():
         name = f"{prefix}{key}"
         leaves |= flat(value, f"{name}.") if isinstance(value, Mapping) else {name: value}

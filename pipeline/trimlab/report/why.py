@@ -86,4 +86,7 @@ def _channels(comparison: Comparison) -> list[Block]:
             str(e["after"]), e["after"], f"of {e['before']}", e["after"] / e["before"]
         ),
     }
-    return [Heading(f"{CHANNELS} by {row.name}"), Table.of(row.log.tables[CHANNELS], columns)]
+    return [
+        Heading(f"{CHANNELS} by {comparison.recipe_of(row).name}"),
+        Table.of(row.log.tables[CHANNELS], columns),
+    ]
