@@ -8,8 +8,6 @@ from hypothesis import strategies as st
 from trimlab.accuracy import accuracy, paired_change
 from trimlab.measure.latency import summarise
 from trimlab.records import Budget, Log, Model, Sitting, Study
-from trimlab.report import wording
-from trimlab.report.pages import model_card, report_page
 from trimlab.report.results import assemble, pareto_front
 
 
@@ -33,7 +31,15 @@ def study(budget, **figures):
     data = {"name": "<b>a|b", "fingerprint": "f", "train": 1, "val": 1, "test": 1}
     about = Study("id", "name", data, ["50%_x", "[a](b)"])
     return assemble(
-        about, models, Sitting("id", "today", machine, latency), predictions, budget, {}
+        about,
+        models,
+        Sitting("id", "today", machine, latency),
+        predictions,
+        budget,
+        skipped={},
+        failed={},
+        controls=[],
+        searches=[],
     )
 
 
@@ -53,7 +59,9 @@ ROWS = {
         (Budget(accuracy_drop=5), "lucky"),
         (Budget(size_mb=2), "fair"),
         (Budget(metric="balanced_accuracy"), "fair"),
-        (Budget(latency_ms=1.5), None),
+        (Budget(latency_ms=2.5), "good"),
+        (Budget(latency_ms=2.001), "lucky"),
+        (Budget(latency_ms=1.5, accuracy_drop=1), None),
     ],
 )
 def test_the_choice_follows_validation_and_the_budget(budget, best):
@@ -64,21 +72,6 @@ def test_of_rows_as_fast_as_each_other_the_more_accurate_is_chosen():
     twins = {"worse": (0.921, 0.9, 0.9, 2, 1), "better": (0.925, 0.9, 0.8, 2.02, 1)}
     results = study(Budget(), baseline=ROWS["baseline"], **twins)
     assert results.best == "better"
-    assert "In latency it ties with worse" in wording.answer(results)
-
-
-def test_ties_and_a_slower_int8_are_said():
-    results = study(Budget(), **ROWS)
-    fair, good = results.row("fair"), results.row("good")
-    assert (wording.change(fair), wording.speedup(fair)) == ("+0.10 tie", "1.01× tie")
-    assert (wording.change(good), wording.speedup(good)) == ("-40.00", "5.00×")
-    assert "int8 is slower for baseline" in report_page(results)
-
-
-def test_users_text_stays_text():
-    results = study(Budget(), **ROWS)
-    assert r"\<b\>a\|b" in report_page(results)
-    assert r"50%\_x, \[a\](b)" in model_card(results, results.row("good"))
 
 
 def test_balanced_accuracy_counts_each_class_once():

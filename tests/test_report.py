@@ -135,7 +135,8 @@ def full(tmp_path_factory):
 @pytest.fixture(scope="module")
 def browser():
     path = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert path, "These tests need Chromium: apt-get install chromium"
+    if not path:
+        pytest.skip("needs Chromium, which .ci/run installs")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path)
 

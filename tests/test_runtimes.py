@@ -56,7 +56,7 @@ def test_a_bundle_runs_without_torch_and_its_result_decides(cli, tiny):
     path.write_text(json.dumps(result))
     there = cli("report", report, f"timings={path}")
     assert (there.results.best, there.results.row(student.name).latency_ms) == ("baseline", 3)
-    assert "the <Pi>" in there.out
+    assert "the &lt;Pi&gt;" in (folder / "report.html").read_text()
     assert "answers differently" in there.out
     assert cli("export", report).status == 0
     assert Path("shipped/baseline.onnx").exists()

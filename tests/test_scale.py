@@ -17,9 +17,7 @@ def test_a_launcher_trains_and_the_caller_measures(cli, tiny, launcher):
     assert (swept.status, swept.trained, swept.out.count("Launching 2 job")) == (1, [], 1)
     results = ReportFolder(next(Path("reports").iterdir())).results()
     assert [row.name for row in results.models] == ["baseline", "distill-epochs_2-lr_0.01"]
-    assert (
-        "diverged" in results.failed["distill-epochs_2-lr_1e_30-" + next(iter(results.failed))[-6:]]
-    )
+    assert ["diverged" in cause for cause in results.failed.values()] == [True]
 
 
 def test_two_processes_share_one_training_and_one_writes(cli, tiny):

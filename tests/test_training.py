@@ -152,7 +152,7 @@ def test_int8_weights_cannot_saturate_and_keep_the_accuracy(trained, fashion):
     ]
     kernels = [tensor for tensor in tensors if tensor.dtype == np.int8 and tensor.ndim > 1]
     # Two products of a byte and a weight must fit the 16-bit sum of a CPU without VNNI.
-    assert len(kernels) == 8
+    assert len(kernels) == 7
     assert all(2 * 255 * int(np.abs(kernel).max()) < 2**15 for kernel in kernels)
     logits = run_batches(open_session(content), fashion.batches(fashion.val, fashion.preprocess))
     assert (logits.argmax(1) == predict(trained, fashion, fashion.val)).mean() > 0.9

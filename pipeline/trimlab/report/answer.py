@@ -98,7 +98,7 @@ def _misses(comparison: Comparison) -> str:
             misses.append(f"is {share:.1%} over the latency limit")
         else:
             misses.append(f"is {share:.1%} over the size limit")
-    return " and ".join(misses)
+    return " and ".join(misses) or "answers differently on this device"
 
 
 def _doubt(comparison: Comparison) -> list[str]:

@@ -1,6 +1,6 @@
 """Which row to ship. Only validation images, latency and size have a say."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from statistics import NormalDist, fmean
 
 import numpy as np
@@ -13,13 +13,15 @@ from trimlab.report.seeds import by_recipe, recipe_name
 SAME_COST = 1.02
 
 
-def choose(rows: Sequence[Row], budget: Budget) -> Row | None:
+def choose(rows: Sequence[Row], budget: Budget, barred: Collection[str] = ()) -> Row | None:
     """The fastest row within the budget; the most accurate, if accuracy is not limited.
 
     Recipes compete by their means over seeds. Of the winner's files, the most accurate is chosen.
     """
     recipes = by_recipe(rows)
-    within = by_recipe(row for row in rows if not excess(row, rows, budget))
+    within = by_recipe(
+        row for row in rows if row.name not in barred and not excess(row, rows, budget)
+    )
     if not within:
         return None
     names = list(within)
@@ -66,7 +68,8 @@ def _shares(row: Row, rows: Sequence[Row], budget: Budget) -> dict[str, float]:
     if budget.allowed_drop is not None:
         shares["accuracy_drop"] = 100 * (drop + row.selection_allowance) - budget.allowed_drop
     if budget.latency_ms:
-        shares["latency_ms"] = row.latency_ms / budget.latency_ms - 1
+        # Its whole interval, so that it is likely to meet the limit when it is measured again.
+        shares["latency_ms"] = row.latency_interval_ms[1] / budget.latency_ms - 1
     if budget.size_mb:
         shares["size_mb"] = row.size_bytes / (budget.size_mb * 1e6) - 1
     return shares

@@ -3,6 +3,7 @@
 from trimlab.errors import listed
 from trimlab.records import Search, Sitting
 from trimlab.report.comparison import Comparison
+from trimlab.report.results import disagreeing
 from trimlab.report.seeds import recipe_name
 from trimlab.report.wording import duration, overlap, plural, times
 
@@ -19,6 +20,10 @@ def missing(comparison: Comparison) -> list[str]:
     return [
         *(f"{name} failed: {cause.rstrip('.')}." for name, cause in results.failed.items()),
         *(f"{name} was not made: {why.rstrip('.')}." for name, why in results.skipped.items()),
+        *(
+            f"{name} answers differently on this device, so it is not chosen."
+            for name in disagreeing(results.models, results.sitting)
+        ),
     ]
 
 

@@ -12,7 +12,7 @@ from trimlab import records
 from trimlab.console import warn
 from trimlab.errors import TrimlabError
 from trimlab.files import copy_file, staged, write_text
-from trimlab.records import RESULTS, Budget, Results
+from trimlab.records import RESULTS, Budget, Results, Sitting
 from trimlab.report.charts import PLOTS
 from trimlab.report.comparison import Comparison
 from trimlab.report.document import write_up
@@ -73,18 +73,18 @@ class ReportFolder:
         """The stored results under another budget."""
         return self._judged_by(budget).results
 
-    def redraw(self, budget: Budget) -> Results:
-        comparison = self._judged_by(budget)
+    def redraw(self, budget: Budget, sitting: Sitting | None = None) -> Results:
+        comparison = self._judged_by(budget, sitting)
         records.write(self.path / RESULTS, comparison.results)
         self._draw(comparison)
         return comparison.results
 
-    def _judged_by(self, budget: Budget) -> Comparison:
+    def _judged_by(self, budget: Budget, sitting: Sitting | None = None) -> Comparison:
         old, predictions = self.results(), self.predictions()
         results = assemble(
             old.study,
             old.models,
-            old.sitting,
+            sitting or old.sitting,
             predictions,
             budget,
             skipped=old.skipped,

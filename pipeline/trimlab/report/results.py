@@ -46,9 +46,13 @@ def assemble(
         for name, allowance in allowances.items():
             rows[name].selection_allowance = allowance
     table = list(rows.values())
-    best = choose(table, budget)
+    best = choose(table, budget, barred=disagreeing(table, sitting))
     chosen = best.name if best else None
     return Results(study, budget, chosen, sitting, skipped, table, controls, searches, failed)
+
+
+def disagreeing(rows: Iterable[Row], sitting: Sitting) -> list[str]:
+    return [row.name for row in rows if not sitting.latency[row.sha256].agrees]
 
 
 def pareto_front(points: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:

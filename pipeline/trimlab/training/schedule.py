@@ -36,7 +36,7 @@ class Schedule:
 
     epochs: Annotated[float, Field(ge=0, le=10_000)] | None = None
     optimiser: Literal["muon", "adamw"] | None = None
-    #: For pretrained weights or AdamW, None is chosen from the size of the weights when training starts.
+    #: For pretrained weights or AdamW, None is chosen from the weights' size when training starts.
     lr: Positive | None = None
     batch_size: Annotated[int, Field(ge=2)] | None = None
     weight_decay: NonNegative = 0.05
