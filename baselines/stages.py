@@ -17,7 +17,7 @@ from trimlab.data.images import find_images
 from trimlab.report.folder import ReportFolder
 
 INTERFACES = ("make", "cli", "python")
-TRAINING = {
+TRAINING: dict[str, dict[str, float]] = {
     "baseline": {},
     "prune": {"ratio": 0.5, "epochs": 1},
     "distill": {"epochs": 1},
@@ -79,8 +79,10 @@ def _times(case: Case, interface: str, folder: Path) -> Iterator[tuple[str, str]
     trained = 0.0
     for stage, own in TRAINING.items():
         if interface == "python":
-            settings = {"paths": paths, "train": {"epochs": 1}} | ({stage: own} if own else {})
-            settings |= {"pretrained": bool(case.keys), "trained": False, "stage": stage}  # type: ignore[dict-item]
+            settings: dict[str, object] = {"paths": paths, "train": {"epochs": 1}} | (
+                {stage: own} if own else {}
+            )
+            settings |= {"pretrained": bool(case.keys), "trained": False, "stage": stage}
             call = f"trimlab.compare(model, {str(case.images)!r}, **{settings})"
             seconds = _python(case, f"import trimlab; {call}")
         else:

@@ -5,6 +5,9 @@ defaults:
 paths:
   report: reports/fashion_mnist_search
 
+search:
+  drops: [0, 1, 2, 3]
+
 train:
   epochs: 16
   jitter: 0.07

@@ -16,6 +16,10 @@ class DamagedError(TrimlabError):
     """A stored file is not as it was written."""
 
 
+class TrainingError(TrimlabError):
+    """A training cannot go on. Every process that shares it meets this at the same step."""
+
+
 def gist(error: BaseException) -> str:
     """One line of a library's error, which may run to pages."""
     lines = str(error).strip().splitlines()

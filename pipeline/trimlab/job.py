@@ -92,6 +92,8 @@ class Job:
             if any(ancestor.name in self.failed for ancestor in node.lineage()):
                 continue
             try:
+                if node.parent:
+                    self.store.retire_if_stale(node.key, node.parent.key)
                 if not self.store.has_model(node.key):
                     model = self.maker.make(node)
                     say(
@@ -101,10 +103,9 @@ class Job:
                 self.store.enrol(self.study, node.key, node.parent.key if node.parent else None)
                 for control in self._controls[node.key]:
                     self.store.add_control(self.study.id, control)
+            except ranks.OutOfStepError as error:
+                raise TrimlabError(f"{node.name} failed, which ends torchrun: {error}") from None
             except Exception as error:  # out of memory, say, or a fault in a user's step
-                # The other processes would wait for this one in the middle of a step.
-                if ranks.count() > 1 and not isinstance(error, TrimlabError):
-                    raise
                 self.failed[node.name] = _cause(error)
                 warn(f"{node.name} failed: {self.failed[node.name]}.")
 

@@ -11,7 +11,7 @@ import torch
 
 from trimlab.checkpoint import weights
 from trimlab.data.dataset import Data
-from trimlab.errors import TrimlabError, UnsupportedError, gist
+from trimlab.errors import TrainingError, UnsupportedError, gist
 from trimlab.measure.scoring import score
 from trimlab.networks import zoo
 from trimlab.networks.cost import count_macs, count_params
@@ -74,7 +74,7 @@ class Maker:
 
     def follow(self, node: Node) -> None:
         """Train beside the leading process, which keeps the result or reports the failure."""
-        with seeded(node.seed), suppress(TrimlabError):
+        with seeded(node.seed), suppress(TrainingError):
             self._train(node, self._context(node))
             ranks.wait()
 
@@ -109,10 +109,9 @@ class Maker:
                 return network, node.step.encode(network, onnx, context), context.log
         if not self.store.has_network(node.key):
             context = self._context(node)
-            ranks.from_leader(node.key)
-            with _timed(context.log):
+            self.store.retire_model(node.key)
+            with ranks.leading(node.key), _timed(context.log):
                 network = self._train(node, context)
-            ranks.wait()  # the others may still be reading its progress, which goes next
             self.store.save_network(node.key, network, context.log)
         network = self.network(node.key)
         images = next(self.data.batches(self.data.val, network.preprocess))[:16]
@@ -161,6 +160,7 @@ class Maker:
             sha256=hashlib.sha256(encoded.onnx).hexdigest(),
             train_seconds=earlier + log.seconds,
             log=log,
+            made_from=parent.sha256 if parent else None,
             recipe=list(node.recipe),
             **scores,
         )

@@ -165,7 +165,12 @@ def _own_settings(step: Method, situation: Situation) -> dict[str, Any]:
     for field in fields(step):
         if field.name == step.headline or field.name in done.unused():
             continue
-        if field.default is MISSING or done != _without(step, field.name, field.default, situation):
+        # One after another, since each of two settings may only repeat what the other implies.
+        if field.default is not MISSING and _makes_no_difference(
+            step, field.name, field.default, situation
+        ):
+            step = replace(step, **{field.name: field.default})
+        else:
             own[field.name] = getattr(step, field.name)
     return own
 
@@ -186,11 +191,12 @@ def _label(name: str, step: Method, own: Mapping[str, Any]) -> str:
     return f"{safe[:_LONGEST_LABEL]}-{digest(label)[:6]}"
 
 
-def _without(step: Method, name: str, default: Any, situation: Situation) -> Method | None:
+def _makes_no_difference(step: Method, name: str, default: Any, situation: Situation) -> bool:
     try:
-        return replace(step, **{name: default}).resolve(situation)
+        plainer = replace(step, **{name: default})
+        return plainer.resolve(situation) == step.resolve(situation)
     except TrimlabError:
-        return None
+        return False
 
 
 def _text(value: object) -> str:

@@ -86,6 +86,8 @@ class Model:
     test_balanced_accuracy: float
     train_seconds: float
     log: Log
+    #: The hash of its parent's file.
+    made_from: str | None = None
     #: The steps that remake it, each with the settings that are not its defaults.
     recipe: list[dict[str, dict[str, Any]]] = field(default_factory=list)
 

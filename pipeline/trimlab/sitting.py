@@ -12,9 +12,10 @@ import numpy as np
 import torch
 
 from trimlab.data.images import Preprocess
+from trimlab.errors import TrimlabError, gist
 from trimlab.files import digest
 from trimlab.job import Job
-from trimlab.measure.latency import machine, time_together
+from trimlab.measure.latency import MeasureSettings, machine, time_together
 from trimlab.measure.profile import time_by_layer
 from trimlab.measure.scoring import score
 from trimlab.measure.sparse_kernels import compare_kernels
@@ -32,7 +33,8 @@ class Measured:
     left_out: dict[str, str]
 
 
-def measure(job: Job, models: Sequence[Model]) -> Measured:
+def measure(job: Job, models: Sequence[Model], reported: Sitting | None) -> Measured:
+    """`reported` is the report's sitting so far. It stays if the user's own device made it."""
     settings, data = job.settings.measure, job.data
     runs = [m for m in models if settings.takes_onnx or not m.encoded]
     left_out = {m.name: "PyTorch does not run encoded files" for m in models if m not in runs}
@@ -43,15 +45,29 @@ def measure(job: Job, models: Sequence[Model]) -> Measured:
         for model in runs:
             own = job.store.predictions(model.key)
             if settings.runtime != "onnxruntime":
-                with quietly():
-                    runner = open_runner(
-                        settings.runtime, files[model.sha256], torch.get_num_threads()
-                    )
-                own, scores = score(runner.logits, data, Preprocess(**model.input))
+                try:
+                    with quietly():
+                        path, threads = files[model.sha256], torch.get_num_threads()
+                        runner = open_runner(settings.runtime, path, threads)
+                    own, scores = score(runner.logits, data, Preprocess(**model.input))
+                except Exception as error:  # the runtimes' errors share no base class
+                    left_out[model.name] = f"{settings.runtime} cannot run it ({gist(error)})"
+                    if model.parent is None:
+                        raise TrimlabError(f"{model.name}: {left_out[model.name]}.") from None
+                    continue
                 model = replace(model, **scores)  # type: ignore[arg-type]
             predictions |= {f"{model.name}/{split}": values for split, values in own.items()}
             scored.append(model)
-        return Measured(scored, predictions, _sitting(job, runs, files), left_out)
+        files = {model.sha256: files[model.sha256] for model in scored}
+        asked = settings != MeasureSettings()
+        if (
+            reported
+            and "device" in reported.machine
+            and files.keys() <= reported.latency.keys()
+            and not asked
+        ):
+            return Measured(scored, predictions, reported, left_out)
+        return Measured(scored, predictions, _sitting(job, scored, files), left_out)
 
 
 def _file(job: Job, model: Model, scratch: Path) -> Path:

@@ -13,7 +13,7 @@ from filelock import BaseFileLock, FileLock, ReadWriteLock, Timeout
 from trimlab import records
 from trimlab.checkpoint import weights
 from trimlab.console import say, warn
-from trimlab.errors import DamagedError
+from trimlab.errors import DamagedError, TrimlabError
 from trimlab.files import PARTIAL, digest, file_digest, remove_own, staged
 from trimlab.networks.network import Network
 from trimlab.records import Control, Log, Model, Sitting, Study
@@ -85,6 +85,20 @@ class Store:
                 (folder / "model.trim").write_bytes(packed)
             np.savez(folder / "predictions.npz", allow_pickle=False, **predictions)
 
+    def retire_model(self, key: str) -> None:
+        """Before its network is trained again, which may give other weights on another device."""
+        self._set_aside(self.onnx_path(key).parent)
+
+    def retire_if_stale(self, key: str, parent: str) -> None:
+        if self.has_model(key) and not self._follows(key, parent):
+            with self.lock(key):
+                if self.has_model(key) and not self._follows(key, parent):
+                    self._set_aside(self.weights_path(key).parent)
+                    self.retire_model(key)
+
+    def _follows(self, key: str, parent: str | None) -> bool:
+        return parent is None or self.model(key).made_from == self.model(parent).sha256
+
     def model(self, key: str) -> Model:
         return records.read(self.onnx_path(key).with_suffix(".json"), Model)
 
@@ -112,7 +126,9 @@ class Store:
         parents = {m.key: m.parent for m in self.members(study) if self.has_model(m.key)}
 
         def rooted(key: str | None) -> bool:
-            return key is None or (key in parents and rooted(parents[key]))
+            return key is None or (
+                key in parents and rooted(parents[key]) and self._follows(key, parents[key])
+            )
 
         return [self.model(key) for key in parents if rooted(key)]
 
@@ -198,10 +214,14 @@ class Store:
             yield folder
             seal = _Seal({path.name: file_digest(path) for path in sorted(folder.iterdir())})
             records.write(folder / SEAL, seal)
-            if target.exists():
-                (self.root / "damaged").mkdir(exist_ok=True)
-                target.rename(self.root / "damaged" / f"{key}-{uuid.uuid4().hex[:8]}")
+            self._set_aside(target)
         remove_own(scratch, PROGRESS_FILES)
+
+    def _set_aside(self, folder: Path) -> None:
+        if folder.exists():
+            self._whole.discard(folder)
+            (self.root / "damaged").mkdir(exist_ok=True)
+            folder.rename(self.root / "damaged" / f"{folder.name}-{uuid.uuid4().hex[:8]}")
 
     def _name_as_damaged(self, path: Path) -> None:
         if path not in self._named_as_damaged:
@@ -209,7 +229,10 @@ class Store:
             warn(f"{path} is damaged. It is made again by the command that made it.")
 
     def _quiet(self) -> ReadWriteLock:
-        return ReadWriteLock(self._lock_path("quiet.db"))
+        path = self._lock_path("quiet.db")
+        if path.exists() and path.stat().st_size:  # SQLite only locks it, and writes nothing
+            raise TrimlabError(f"{path} is damaged. Delete it while nothing runs.")
+        return ReadWriteLock(path)
 
     def _lock_path(self, name: str) -> Path:
         (self.root / "locks").mkdir(parents=True, exist_ok=True)

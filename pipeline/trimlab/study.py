@@ -125,7 +125,8 @@ def _require_writable(folder: Path) -> None:
 
 def _report(jobs: Sequence[Job], models: list[Model], folder: Path) -> Results:
     job, store = jobs[-1], jobs[-1].store
-    measured = measure(job, models)
+    stored = ReportFolder(folder).stored()
+    measured = measure(job, models, stored.sitting if stored else None)
     names = {model.name for model in measured.models}
     results = assemble(
         job.study,

@@ -77,9 +77,13 @@ def unpack(content: bytes, path: Path) -> tuple[dict[str, Any], weights.Tensors]
     tensors = {}
     for name, dtype, shape, lengths in header["tensors"]:
         count, streams = math.prod(shape), []
-        for length in lengths[:3]:
+        width = min(np.dtype(dtype).itemsize, 8)
+        most = (
+            [width * count] if len(lengths) == 1 else [256 * width, count, count + count // _SKIP]
+        )
+        for length, limit in zip(lengths, most, strict=True):
             inflater = zlib.decompressobj(-zlib.MAX_WBITS)
-            streams.append(inflater.decompress(content[at : at + length], 8 * count + 1))
+            streams.append(inflater.decompress(content[at : at + length], limit + 1))
             at += length
         tensors[name] = torch.from_numpy(_array(streams, np.dtype(dtype), count).reshape(shape))
     return header, tensors

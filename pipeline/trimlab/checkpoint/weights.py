@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save as serialise
 from torch import nn
 
 from trimlab.data.images import Preprocess
@@ -66,7 +66,7 @@ def rebuild(description: dict[str, Any], tensors: Tensors, factory: Factory | No
 
 
 def save(network: Network, path: Path) -> None:
-    save_file(tensors_of(network), path, {"trimlab": json.dumps(describe(network))})
+    path.write_bytes(serialise(tensors_of(network), {"trimlab": json.dumps(describe(network))}))
 
 
 def load(path: Path, factory: Factory | None = None) -> Network:

@@ -9,7 +9,8 @@ from trimlab.console import say, show_table
 from trimlab.errors import TrimlabError, listed, suggest
 from trimlab.settings import Settings
 
-_STUDY = ("data", "model", "train", "seed", "device", "measure", "budget", "wandb", "dry_run")
+_UNLOGGED = ("data", "model", "train", "seed", "device", "measure", "budget", "dry_run")
+_STUDY = (*_UNLOGGED, "wandb")
 # The groups and keys that each stage reads, besides the settings of its steps.
 _READS = {
     "all": (*_STUDY, "methods", "encodings", "recipes", "controls"),
@@ -18,9 +19,9 @@ _READS = {
     "baseline": _STUDY,
     "measure": _STUDY,
     "report": (*_STUDY, "timings"),
-    "bundle": (*_STUDY, "to", "overwrite"),
+    "bundle": (*_UNLOGGED, "to", "overwrite"),
     "artifacts": ("delete",),
-    "export": (*_STUDY, "row", "to", "program", "overwrite"),
+    "export": (*_UNLOGGED, "row", "to", "program", "overwrite"),
     "inspect": ("data", "model", "measure", "inspect"),
     "paper": ("measure",),
 }
@@ -50,6 +51,10 @@ def check_keys(command: Command, sweep: Sequence[Settings]) -> None:
         groups = {*_UNTOUCHED_EXPORT}
     refuse_unused(stage, command.typed - command.typed_in(*groups, *_ALWAYS_READ))
     refuse_unused(stage, command.typed.intersection(*map(_without_effect, sweep)))
+    if stage == "bundle":
+        refuse_unused(stage, command.typed_in("budget") | command.typed & {"measure.fresh"})
+    if stage == "artifacts":
+        refuse_unused(stage, command.typed & {"paths.report"})
     if stage != "search":
         refuse_unused(stage, command.typed & {"budget.minutes"})
     elif sweep[0].budget.given:

@@ -1,7 +1,6 @@
 """Fan the training out through one of Hydra's launchers. Timing stays with the caller."""
 
 import json
-import platform
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -79,10 +78,10 @@ def _launch(command: Command, tasks: list[Task], store: Store) -> dict[str, str]
             returns = launcher.launch([[f"+task={n}"] for n in range(len(tasks))], 0)
             return {key: cause for done in returns for key, cause in done.return_value.items()}
         except Exception as error:  # each launcher has its own kinds
-            raise TrimlabError(
-                f"A launched job was lost ({gist(error)}). The same command goes on from its "
-                "last epoch."
-            ) from None
+            cause = f"its job was lost or had not ended ({gist(error)}); the same command goes on"
+    # A launcher gives up at its first lost job. Those that still train hold the folder's lock.
+    with store.alone():
+        return {key: cause for _, keys in tasks for key in keys if not store.has_model(key)}
 
 
 def _work(stage: str, tasks: list[Task], config: DictConfig) -> dict[str, str]:
@@ -93,19 +92,21 @@ def _work(stage: str, tasks: list[Task], config: DictConfig) -> dict[str, str]:
     baseline = Baseline(settings.model)
     job = Job(settings, plan.chains_for(stage, settings), baseline, load_data(settings, baseline))
     job.check()
-    with _own_gpu(job.store, config.task):
+    with _own_gpu(job, config.task):
         job.make([node for node in job.nodes if node.key in keys])
     return {node.key: job.failed[node.name] for node in job.nodes if node.name in job.failed}
 
 
 @contextmanager
-def _own_gpu(store: Store, task: int) -> Iterator[None]:
+def _own_gpu(job: Job, task: int) -> Iterator[None]:
     """Local workers see all the GPUs. Each takes a free one, or else waits for its turn."""
     count = torch.cuda.device_count()
-    if count < 2:
+    if count < 2 or job.maker.device.type != "cuda":
         yield
         return
-    locks = [store.lock(f"gpu-{platform.node()}-{index}") for index in range(count)]
+    locks = [
+        job.store.lock(f"gpu-{torch.cuda.get_device_properties(n).uuid}") for n in range(count)
+    ]
     for lock in locks:
         with suppress(TimeoutError):
             lock.acquire(blocking=False)
@@ -117,4 +118,5 @@ def _own_gpu(store: Store, task: int) -> Iterator[None]:
         torch.cuda.set_device(locks.index(lock))
         yield
     finally:
+        torch.cuda.empty_cache()
         lock.release()

@@ -40,6 +40,8 @@ def run(command: Command, started: float) -> int:
     sweep = [read_settings(values) for values in command.jobs]
     check_keys(command, sweep)
     settings = sweep[0]
+    if command.launcher:  # the workers choose their own device; a login node may have no GPU
+        sweep = [replace(own, device="cpu") for own in sweep]
     if ranks.under_torchrun():
         return _run_together(command, sweep)
     if stage == "artifacts":
@@ -79,20 +81,22 @@ def _run_together(command: Command, sweep: list[Settings]) -> int:
     def lead(jobs: Sequence[Job]) -> None:
         ranks.wait()
         train_in_turn(jobs)
-        ranks.from_leader(None)  # so the machine is quiet for the timing
+        ranks.from_leader(None)
+        ranks.leave()  # so the others end, and the machine is quiet for the timing
 
-    with ranks.joined():
-        if ranks.leads():
-            return _run_study(command, _jobs(command, sweep), lead)
-        console.quiet = True
-        keep_freed_memory()
-        ranks.wait()  # until the leader has decoded the images
-        planned: dict[str, Callable[[], None]] = {}
-        for job in _jobs(command, sweep):
-            job.check()
-            planned |= {node.key: partial(job.maker.follow, node) for node in job.nodes}
-        while key := ranks.from_leader():
-            planned[key]()
+    ranks.join()
+    if ranks.leads():
+        return _run_study(command, _jobs(command, sweep), lead)
+    console.quiet = True
+    keep_freed_memory()
+    ranks.wait()  # until the leader has decoded the images
+    planned: dict[str, Callable[[], None]] = {}
+    for job in _jobs(command, sweep):
+        job.check()
+        planned |= {node.key: partial(job.maker.follow, node) for node in job.nodes}
+    while key := ranks.from_leader():
+        planned[key]()
+    ranks.leave()
     return 0
 
 
@@ -131,8 +135,10 @@ def _run_study(command: Command, jobs: list[Job], work: Work) -> int:
             _from_records(command, outcome.job.settings, ReportFolder(outcome.folder))
         else:
             outcome.announce()
-    unmet = stage == "search" and any(outcome.results.best is None for outcome in outcomes)
-    return 1 if unmet or any(job.failed for job in jobs) else 0
+    if stage == "search":  # losing a finalist is part of searching
+        unmet = any(outcome.results.best is None for outcome in outcomes)
+        return 1 if unmet or any(job.root.name in job.failed for job in jobs) else 0
+    return 1 if any(job.failed for job in jobs) else 0
 
 
 def _folder_alone(command: Command, settings: Settings) -> ReportFolder | None:

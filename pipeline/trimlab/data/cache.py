@@ -55,6 +55,8 @@ class ImageCache:
         self.pictures = pictures
         self.root = folder
         self.folder = folder / f"pixels-{FORMAT}-{pictures.signature}"
+        # Once mapped, they outlive their files, which another run may replace.
+        self._mapped: dict[Path, Decoded] = {}
 
     @cached_property
     def survey(self) -> Survey:
@@ -78,6 +80,13 @@ class ImageCache:
     def decode(self, preprocess: Preprocess, indices: np.ndarray | None = None) -> Decoded:
         chosen = np.arange(len(self.pictures)) if indices is None else indices
         folder = self.folder / digest(asdict(preprocess), chosen.tobytes())
+        if folder not in self._mapped:
+            self._mapped[folder] = self._decode(folder, preprocess, chosen, indices is not None)
+        return self._mapped[folder]
+
+    def _decode(
+        self, folder: Path, preprocess: Preprocess, chosen: np.ndarray, selection: bool
+    ) -> Decoded:
         self.folder.mkdir(parents=True, exist_ok=True)
         shape = (len(chosen), preprocess.crop, preprocess.crop, preprocess.channels)
         with FileLock(self.root / "decoding.lock"):
@@ -91,7 +100,7 @@ class ImageCache:
             with staged(folder) as temporary:
                 unreadable = self._write(temporary, preprocess, chosen.tolist())
                 # A selection is of pictures that were readable when the run began.
-                if unreadable and indices is not None:
+                if unreadable and selection:
                     raise TrimlabError(
                         f"{self.pictures.name(unreadable[0])} can no longer be read. Run again."
                     )

@@ -11,6 +11,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -107,8 +108,11 @@ def _peak_memory(openers: Sequence[Opener], batch: int) -> Sequence[float | None
     if sys.platform != "linux":
         return [None] * len(openers)
     # A process for each, since memory that one model frees would serve the next unseen.
-    with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
-        return pool.map(partial(_memory_added, batch=batch), openers, chunksize=1)
+    added = []
+    for opener in openers:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+            added.append(process.submit(_memory_added, opener, batch).result())
+    return added
 
 
 def _memory_added(opener: Opener, batch: int) -> float:

@@ -1,12 +1,12 @@
 """Which row to ship. Only validation images, latency and size have a say."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from statistics import NormalDist, fmean
 
 import numpy as np
 
 from trimlab.accuracy import paired_change
-from trimlab.records import Budget, Row, baseline_of
+from trimlab.records import Budget, Model, Row, baseline_of
 from trimlab.report.seeds import by_recipe, recipe_name
 
 #: Costs this close are the same: rows of one shape differ only by timing noise.
@@ -73,6 +73,18 @@ def _shares(row: Row, rows: Sequence[Row], budget: Budget) -> dict[str, float]:
     if budget.size_mb:
         shares["size_mb"] = row.size_bytes / (budget.size_mb * 1e6) - 1
     return shares
+
+
+def finalists_allowances(
+    finalists: Sequence[Model],
+    predicted: Callable[[Model], np.ndarray],
+    labels: np.ndarray,
+    metric: str,
+) -> dict[str, float]:
+    """An encoded file is no further rival to the network that it was made from."""
+    rivals = {model.name: predicted(model) for model in finalists if not model.encoded}
+    luck = selection_allowances(rivals, labels, metric)
+    return {m.name: luck.get(str(m.parent) if m.encoded else m.name, 0.0) for m in finalists}
 
 
 def selection_allowances(

@@ -51,16 +51,18 @@ class ReportFolder:
     def write(self, results: Results, predictions: Predictions, files: Mapping[str, Path]) -> None:
         """`files` maps each model file's place in the folder to where it lies now."""
         before = self.stored()
-        if before and {row.key for row in before.models} - {row.key for row in results.models}:
+        device = before and before.sitting.machine.get("device")
+        lost = before and {row.key for row in before.models} - {row.key for row in results.models}
+        if before and (lost or (device and before.sitting.id != results.sitting.id)):
             self._set_aside(before)
-        # First, as it marks the folder as ours should the rest be cut short.
-        records.write(self.path / RESULTS, results)
+        # First, as they mark the folder as ours; and last, what says that the folder is current.
+        with staged(self.path / PREDICTIONS) as temporary:
+            np.savez_compressed(temporary, allow_pickle=False, **predictions)
         for name, source in files.items():
             target = self.path / name
             if not (target.exists() and filecmp.cmp(source, target, shallow=False)):
                 copy_file(source, target)
-        with staged(self.path / PREDICTIONS) as temporary:
-            np.savez_compressed(temporary, allow_pickle=False, **predictions)
+        records.write(self.path / RESULTS, results)
         self._draw(Comparison(results, predictions))
 
     def predictions(self) -> Predictions:
@@ -109,11 +111,14 @@ class ReportFolder:
         target = self.path / "earlier" / datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")
         models = {name for row in results.models for name in (row.onnx, row.weights, row.packed)}
         own = [f"models/{Path(name).name}" for name in models if name]
-        for name in (*own, *DRAWN, PREDICTIONS, RESULTS):
+        # The predictions stay, to mark the folder as ours should this be cut short.
+        if (self.path / PREDICTIONS).exists():
+            copy_file(self.path / PREDICTIONS, target / PREDICTIONS)
+        for name in (RESULTS, *own, *DRAWN):
             if (self.path / name).exists():
                 (target / name).parent.mkdir(parents=True, exist_ok=True)
                 (self.path / name).rename(target / name)
-        warn(f"{self.path} held a report of other models. It is now in {target}.")
+        warn(f"{self.path} held a report of other models or timings. It is now in {target}.")
 
 
 def _holds_predictions(path: Path) -> bool:

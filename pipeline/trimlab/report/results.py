@@ -17,7 +17,7 @@ from trimlab.records import (
     Study,
     baseline_of,
 )
-from trimlab.report.choice import choose, selection_allowances
+from trimlab.report.choice import choose, finalists_allowances
 from trimlab.report.seeds import reading_order, recipe_name
 
 #: "labels/test" and "labels/val", then "NAME/test" and "NAME/val" for each row.
@@ -41,8 +41,12 @@ def assemble(
         for model in sorted(models, key=_reading_order)
     }
     for search in searches:
-        rivals = {name: predictions[f"{name}/val"]["label"] for name in search.finalists}
-        allowances = selection_allowances(rivals, predictions["labels/val"], budget.metric)
+        allowances = finalists_allowances(
+            [rows[name] for name in search.finalists],
+            lambda model: predictions[f"{model.name}/val"]["label"],
+            predictions["labels/val"],
+            budget.metric,
+        )
         for name, allowance in allowances.items():
             rows[name].selection_allowance = allowance
     table = list(rows.values())

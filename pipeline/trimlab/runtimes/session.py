@@ -22,6 +22,8 @@ def open_session(
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if profile_to is not None:
         options.enable_profiling, options.profile_file_prefix = True, str(profile_to)
+    if provider.startswith("CUDA"):
+        ort.preload_dlls()  # finds the CUDA libraries that pip installed for torch
     session = ort.InferenceSession(model, options, [provider])
     if provider not in session.get_providers():  # it falls back to the CPU with only a warning
         raise RuntimeError(f"ONNX Runtime could not start its {provider}")

@@ -1,5 +1,6 @@
 """Choose which shapes to time and which to try, by what they promise."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -8,7 +9,8 @@ from typing import Protocol
 
 import torch
 
-from trimlab.errors import TrimlabError
+from trimlab.console import warn
+from trimlab.errors import TrimlabError, gist
 from trimlab.measure.profile import time_by_layer
 from trimlab.search.forecast import FEWEST_TRIALS, forecast
 from trimlab.search.goal import Goal, Standing
@@ -21,6 +23,8 @@ from trimlab.search.workshop import Workshop
 _DRAFTING_SHARE = 0.25
 _DRAFTS_AT_ONCE, _SECONDS_AT_ONCE = 24, 4.0
 _PARENTS = 6
+_MOST_FAILURES = 8
+_LONGEST_TRIAL = 6  # times the usual
 
 
 class Family(Protocol):
@@ -32,8 +36,8 @@ class Family(Protocol):
 
 
 class Explorer:
-    def __init__(self, workshop: Workshop, ledger: Ledger, trial_seconds: float) -> None:
-        self.workshop, self.ledger, self.trial_seconds = workshop, ledger, trial_seconds
+    def __init__(self, workshop: Workshop, ledger: Ledger) -> None:
+        self.workshop, self.ledger, self.failures = workshop, ledger, 0
         self.families = {family.name: family for family in _families(workshop)}
         self.random = Random(f"{ledger.seed} {len(ledger.candidates)}")
 
@@ -56,7 +60,7 @@ class Explorer:
 
     def best(self, goal: Goal, standings: Sequence[Standing]) -> Candidate | None:
         """The next finalist."""
-        done = {finalist.candidate for finalist in self.ledger.finalists}
+        done = {finalist.candidate for finalist in self.ledger.recent()}
         ranked = self._ranked(goal, standings)
         return next((c for c in ranked if c.trial and c.shape.id not in done), None)
 
@@ -65,7 +69,7 @@ class Explorer:
         ranks = {}
         for family in self.families:
             for id_, outlook in forecast(self.ledger, family, goal.floor).items():
-                cost = goal.cost_of(self.ledger.candidates[id_])
+                cost = goal.cost_of(self.ledger.realistic(self.ledger.candidates[id_]))
                 ranks[id_] = goal.overrun(cost), -goal.promise(cost, outlook, standings)
         return [self.ledger.candidates[id_] for id_ in sorted(ranks, key=ranks.__getitem__)]
 
@@ -74,11 +78,13 @@ class Explorer:
         # A family's first trials are spread over its latencies, to give the forecast a footing.
         for family in sorted(self.families, key=lambda name: len(self.ledger.tried(name))):
             own = [c for c in untried if c.shape.family == family]
-            own = [c for c in own if goal.overrun(goal.cost_of(c)) == 1]
+            own = [c for c in own if goal.overrun(cost := goal.cost_of(c)) == 1 and cost.time < 1]
             if own and (count := len(self.ledger.tried(family))) < FEWEST_TRIALS:
                 own.sort(key=lambda candidate: goal.cost_of(candidate).time)
                 return own[int(len(own) * (0.35, 0.1, 0.7)[count])]
-        ranked = (c for c in self._ranked(goal, standings) if c.trial is None)
+        ranked = (
+            c for c in self._ranked(goal, standings) if c.trial is None and self._affordable(c)
+        )
         nearest = min(untried, key=lambda c: goal.overrun(goal.cost_of(c)), default=None)
         return next(ranked, nearest)
 
@@ -86,10 +92,24 @@ class Explorer:
         shape, lengths = candidate.shape, self.ledger.trial_epochs
         try:
             if shape.family not in lengths:
-                lengths[shape.family] = self.workshop.epochs_within(shape, self.trial_seconds)
+                lengths[shape.family] = self.workshop.epochs_within(
+                    shape, self.ledger.trial_seconds
+                )
             candidate.trial = self.workshop.trial(shape, lengths[shape.family])
-        except (TrimlabError, RuntimeError):  # it diverged, or ran out of memory
-            candidate.failed = True
+            self.failures = 0
+        except (TrimlabError, RuntimeError) as error:  # it diverged, or ran out of memory
+            candidate.failed, self.failures = True, self.failures + 1
+            if self.failures == _MOST_FAILURES:
+                raise TrimlabError(f"The search's trials keep failing: {gist(error)}") from None
+
+    def _affordable(self, candidate: Candidate) -> bool:
+        """Judged by its family's largest trial so far, as if time went with the MACs."""
+        family = candidate.shape.family
+        largest = max(self.ledger.tried(family), key=lambda other: other.features[0])
+        assert largest.trial
+        seconds = largest.trial.epoch_seconds * self.ledger.trial_epochs[family]
+        growth = math.exp(candidate.features[0] - largest.features[0])
+        return growth <= max(1.5, _LONGEST_TRIAL * self.ledger.trial_seconds / seconds)
 
     def _draft(self, goal: Goal, standings: Sequence[Standing], seconds: float) -> bool:
         deadline = time.perf_counter() + min(_SECONDS_AT_ONCE, seconds / 10)
@@ -106,7 +126,7 @@ class Explorer:
             late = time.perf_counter() > deadline and count >= len(families)
             if late or count == _DRAFTS_AT_ONCE:
                 return
-            with suppress(TrimlabError):
+            with suppress(Exception):  # Torch-Pruning may fail on a network less some blocks
                 if parents and self.random.random() < 0.65:
                     parent = self.random.choice(parents).shape
                     shape = self.families[parent.family].vary(parent, self.random)
@@ -127,7 +147,10 @@ def _families(workshop: Workshop) -> Iterator[Family]:
         content = job.store.onnx_path(job.root.key).read_bytes()
         layers_ms, _ = time_by_layer(content, job.settings.measure)
     images = next(data.batches(data.training_sample(32), data.preprocess))
-    slimming = Slimming(workshop.baseline, torch.from_numpy(images), layers_ms)
-    with suppress(Exception):  # Torch-Pruning cannot trace every network
+    try:
+        slimming = Slimming(workshop.baseline, torch.from_numpy(images), layers_ms)
         slimming.propose(Random(0))
+    except Exception as error:  # Torch-Pruning cannot trace every network
+        warn(f"The search goes on without pruning the baseline: {gist(error)}.")
+    else:
         yield slimming

@@ -35,7 +35,7 @@ def forecast(ledger: Ledger, family: str, floor: float) -> dict[str, Outlook]:
     loss[tried], doubt[tried] = losses, 0
     # Errors fall in proportion to losses, so the two differ by one gain that finalists reveal.
     ids = [candidate.shape.id for candidate in members]
-    known = [(ids.index(f.candidate), f.error) for f in ledger.finalists if f.candidate in ids]
+    known = [(ids.index(f.candidate), f.error) for f in ledger.recent() if f.candidate in ids]
     finals = [(at, error) for at, error in known if error is not None]
     if finals:
         at_loss = loss[[at for at, _ in finals]]

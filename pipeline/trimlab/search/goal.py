@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
+from statistics import NormalDist, fmean
 
 from trimlab.search.forecast import Outlook
 from trimlab.search.ledger import Candidate, Cost
@@ -21,6 +21,8 @@ class Standing:
     cost: Cost
     #: On validation images, with the allowance for having been picked.
     error: float
+    #: That allowance, which the next finalist is likely to pay too.
+    luck: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -54,10 +56,12 @@ class Goal:
             return outlook.spread * (lead * _NORMAL.cdf(lead) + _NORMAL.pdf(lead))
         # With no row to beat, any that meets the goal is a gain.
         best = min((row.cost.time for row in within if row.error <= self.error), default=math.e)
-        lead = self._lead(self.error, outlook)
+        luck = fmean(row.luck for row in standings)
+        lead = self._lead(max(self.error - luck, 0), outlook)
         # Heavy tails: a long shot must still rank above a hopeless one.
         chance = 0.5 + lead / (2 * math.sqrt(2 + lead**2))
-        return chance**3 * math.log(best / cost.time)
+        gain = math.log(best / cost.time)
+        return chance**3 * gain if gain > 0 else gain / chance
 
     def _lead(self, error: float, outlook: Outlook) -> float:
         return (math.log(error + self.floor) - outlook.mean) / outlook.spread

@@ -1,6 +1,6 @@
 """All that a search has learnt. It is stored after every piece of work, so a search can go on."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from trimlab.files import digest
@@ -52,6 +52,8 @@ class Finalist:
     #: Empty until it is trained.
     rows: list[str] = field(default_factory=list)
     error: float | None = None
+    #: Of its int8 file, which may have had to leave layers in float.
+    int8: Cost | None = None
 
 
 @dataclass
@@ -59,10 +61,40 @@ class Ledger:
     seed: int
     candidates: dict[str, Candidate] = field(default_factory=dict)
     finalists: list[Finalist] = field(default_factory=list)
+    #: Finalists before this one were trained in far less time, and say little of the rest.
+    current: int = 0
+    trial_seconds: float = 0.0
     #: By family. Trials compare only if they are equally long.
     trial_epochs: dict[str, float] = field(default_factory=dict)
     #: By goal: another budget reuses what was learnt, and gets its own time.
     seconds: dict[str, float] = field(default_factory=dict)
+
+    def pace(self, trial_seconds: float) -> None:
+        """With much more time, the trials are too short to build on. The timings still hold."""
+        if trial_seconds > 3 * self.trial_seconds:
+            self.trial_seconds, self.trial_epochs = trial_seconds, {}
+            self.current = len(self.finalists)
+            for candidate in self.candidates.values():
+                candidate.trial = None
+
+    def recent(self) -> list[Finalist]:
+        return self.finalists[self.current :]
+
+    def realistic(self, candidate: Candidate) -> Candidate:
+        """With int8's cost as it has turned out at best in its family."""
+        pairs = [
+            (finalist.int8, drafted.int8)
+            for finalist in self.finalists
+            if (drafted := self.candidates[finalist.candidate]).shape.family
+            == candidate.shape.family
+            if finalist.int8 and drafted.int8
+        ]
+        if not pairs or candidate.int8 is None:
+            return candidate
+        slower = min(real.time / draft.time for real, draft in pairs)
+        larger = min(real.size_bytes / draft.size_bytes for real, draft in pairs)
+        cost = Cost(candidate.int8.time * slower, round(candidate.int8.size_bytes * larger))
+        return replace(candidate, int8=cost)
 
     def tried(self, family: str | None = None) -> list[Candidate]:
         return [c for c in self.candidates.values() if c.trial and family in (None, c.shape.family)]

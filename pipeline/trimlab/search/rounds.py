@@ -6,13 +6,12 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from trimlab.console import say, show_table, warn
-from trimlab.errors import TrimlabError
 from trimlab.files import digest
 from trimlab.job import Job
 from trimlab.measure.latency import machine
 from trimlab.records import Model, Search
 from trimlab.report import wording
-from trimlab.report.choice import selection_allowances
+from trimlab.report.choice import finalists_allowances
 from trimlab.report.results import pareto_front
 from trimlab.search.explorer import Explorer
 from trimlab.search.goal import Goal, Standing
@@ -22,6 +21,7 @@ from trimlab.search.workshop import Workshop
 # Shares of the time: the first look around, and the exploring in each round.
 _SURVEY, _EXPLORING = 0.12, 0.24
 _TRIALS = 110
+_SLACK = 0.06  # too little for another round
 _ROUNDS_A_GOAL, _FEWEST_ROUNDS, _SHORTEST_ROUND = 2, 4, 25.0
 # A model that only just meets a latency limit would miss it when measured again.
 _LATENCY_MARGIN = 0.93
@@ -68,41 +68,56 @@ class _Rounds:
         before = time.perf_counter() - started
         if before > self.seconds / 2:
             warn(f"The baseline took {before / 60:.1f} min; the search still gets half its time.")
-        self.earlier = self.ledger.seconds.get(self.aim, 0.0)
-        self.zero = time.perf_counter() - min(before, self.seconds / 2) - self.earlier
+        earlier = self.ledger.seconds.get(self.aim, 0.0)
+        self.zero = time.perf_counter() - min(before, self.seconds / 2) - earlier
         self.workshop = Workshop(job)
         self.costs: dict[str, Cost] = {}
         self.finishing = _USUAL_FINISHING
         self.standings = self._standings()
 
     def run(self) -> None:
-        explorer = Explorer(
-            self.workshop, self.ledger, (_SURVEY + _EXPLORING) * self.seconds / _TRIALS
-        )
-        for finalist in self.ledger.finalists:
-            if finalist.error is None and not self.ledger.candidates[finalist.candidate].failed:
+        ledger = self.ledger
+        pending = [f for f in ledger.finalists if f.error is None and not self._failed(f)]
+        if ledger.finalists and not pending and self._left() <= _SLACK * self.seconds:
+            say("The search has had its time. Raise budget.minutes to let it go on.")
+            return
+        say(f"Searching for {self.budget.minutes:g} min in all. If stopped, it can go on later.")
+        try:
+            for finalist in pending:
                 self._finish(finalist)
-        goals = self._goals()
+            self._spend_the_rest()
+        except BaseException:
+            self._save()
+            raise
+        self._save(reporting=self._reporting())
+
+    def _spend_the_rest(self) -> None:
+        ledger, goals = self.ledger, self._goals()
+        ledger.pace((_SURVEY + _EXPLORING) * self.seconds / _TRIALS)
+        explorer = Explorer(self.workshop, ledger)
         rounds = max(_FEWEST_ROUNDS, _ROUNDS_A_GOAL * len(goals))
-        usual = max(_SHORTEST_ROUND, (1 - _SURVEY) * (self.seconds - self.earlier) / rounds)
-        if not self.ledger.finalists:
-            say(f"Searching for {self.budget.minutes:g} min. Stop at any time: it can go on later.")
-            for goal in goals[:: -max(1, len(goals) - 1)]:
-                seconds = _SURVEY * self.seconds / min(2, len(goals))
+        usual = max(_SHORTEST_ROUND, (1 - _SURVEY) * self.seconds / rounds)
+        if not ledger.recent():
+            extremes = dict.fromkeys((goals[-1], goals[0]))
+            for goal in extremes:
+                seconds = _SURVEY * self._left() / len(extremes)
                 explorer.explore(goal, self.standings, seconds, self._save)
-        while self._left() > 0.06 * self.seconds or not self.ledger.finalists:
+        while self._left() > _SLACK * self.seconds or not ledger.finalists:
             seconds = self._left() / max(1, round(self._left() / usual))
             ends = time.perf_counter() + seconds
-            goal = goals[len(self.ledger.finalists) % len(goals)]
+            goal = goals[len(ledger.recent()) % len(goals)]
             explorer.explore(goal, self.standings, _EXPLORING * seconds, self._save)
-            if (candidate := explorer.best(goal, self.standings)) is None:
-                warn("The search has run out of shapes that it can build and train.")
-                break
+            candidate = explorer.best(goal, self.standings)
+            if candidate is None or sum(map(self._failed, ledger.recent()[-3:])) == 3:
+                warn("The search ends early: it finds no more shapes that it can train.")
+                return
             finalist = self._finalist(candidate, goal, ends - time.perf_counter() - self.finishing)
-            self.ledger.finalists.append(finalist)
+            ledger.finalists.append(finalist)
             self._save()
             self._finish(finalist)
-        self._save(reporting=self._reporting())
+
+    def _failed(self, finalist: Finalist) -> bool:
+        return self.ledger.candidates[finalist.candidate].failed
 
     def _goals(self) -> list[Goal]:
         """The loosest first: its finalist is the cheapest way to learn what long training adds."""
@@ -135,6 +150,7 @@ class _Rounds:
         epochs = min(max(seconds / pace, self.ledger.trial_epochs[shape.family]), most)
         length = {"epochs": round(epochs) if epochs > 8 else round(epochs, 2)}
         recipe = [{shape.step: shape.settings | length | training}]
+        candidate = self.ledger.realistic(candidate)
         int8 = goal.cost_of(candidate) is candidate.int8
         return Finalist(shape.id, [*recipe, {"int8": {}}] if int8 else recipe)
 
@@ -152,9 +168,8 @@ class _Rounds:
         self.standings = self._standings()
         if models:
             finalist.error = 1 - models[0].score("val", self.budget.metric)
+            finalist.int8 = self.costs[models[1].name] if models[1:] else None
             self.finishing = max(1, time.perf_counter() - started - models[0].log.seconds)
-        elif sum(c.failed for c in self.ledger.tried()) >= _FEWEST_ROUNDS:
-            raise TrimlabError(f"Finalists keep failing: {job.failed[nodes[0].name]}.")
         else:
             self.ledger.candidates[finalist.candidate].failed = True
         self._save()
@@ -168,13 +183,16 @@ class _Rounds:
         costs = self.workshop.costs([store.onnx_path(model.key) for model in new])
         self.costs.update(zip((model.name for model in new), costs, strict=True))
         finalists = {row for finalist in self.ledger.finalists for row in finalist.rows}
-        rivals = {
-            m.name: store.predictions(m.key)["val"]["label"] for m in models if m.name in finalists
-        }
-        luck = selection_allowances(rivals, self.job.data.val.labels, metric)
+        luck = finalists_allowances(
+            [model for model in models if model.name in finalists],
+            lambda model: store.predictions(model.key)["val"]["label"],
+            self.job.data.val.labels,
+            metric,
+        )
         return [
-            Standing(m.name, self.costs[m.name], 1 - m.score("val", metric) + luck.get(m.name, 0))
+            Standing(m.name, self.costs[m.name], 1 - m.score("val", metric) + allowance, allowance)
             for m in models
+            for allowance in [luck.get(m.name, 0.0)]
         ]
 
     def _show_front(self) -> None:
@@ -204,6 +222,5 @@ class _Rounds:
         return 4 + sum(1 + 0.25 * ms * row.cost.time for row in self.standings)
 
     def _save(self, reporting: float = 0.0) -> None:
-        spent = min(time.perf_counter() - self.zero + reporting, max(self.seconds, self.earlier))
-        self.ledger.seconds[self.aim] = spent
+        self.ledger.seconds[self.aim] = time.perf_counter() - self.zero + reporting
         self.job.store.keep(self.path, self.ledger)

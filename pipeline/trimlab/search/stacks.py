@@ -65,7 +65,7 @@ def _changed(shaped: Stack, random: Random) -> Stack:
     wider_or_narrower = [replace(layer, width=WIDTHS[rung])]
     options = [
         *[wider_or_narrower] * 4,
-        [replace(layer, kernel=max(layer.kernel + random.choice((-1, 1)), layer.stride, 1))],
+        [replace(layer, kernel=min(max(layer.kernel + random.choice((-1, 1)), layer.stride), 7))],
         [replace(layer, valid=not layer.valid)],
         [replace(layer, stride=random.randint(1, min(layer.kernel, 4 if at == 0 else 2)))],
         [layer, Layer("c", WIDTHS[rung], random.choice((1, 3, 3)), random.choice((1, 1, 2)))],

@@ -15,7 +15,8 @@ import torch.nn.functional as F
 
 from trimlab import plan
 from trimlab.accuracy import image_weights
-from trimlab.errors import UnsupportedError
+from trimlab.console import warn
+from trimlab.errors import TrimlabError, UnsupportedError
 from trimlab.job import Job
 from trimlab.measure.latency import time_roughly
 from trimlab.networks.cost import count_macs, layer_costs
@@ -37,7 +38,8 @@ class Workshop:
         self.job, self.data = job, job.data
         self.baseline = job.maker.network(job.root.key)
         self.teacher = job.maker.teacher(job.root)
-        self.most_macs = count_macs(self.baseline)
+        # Plain layers get through several times the MACs of depthwise ones in the same time.
+        self.most_macs = max(4 * count_macs(self.baseline), 2_000_000)
         #: The baseline's latency when it was last timed.
         self.baseline_ms = math.nan
         self._unobtainable: set[object] = set()
@@ -48,7 +50,7 @@ class Workshop:
         paths: list[Path] = []
         with TemporaryDirectory() as scratch:
             for shape in shapes:
-                with suppress(UnsupportedError):
+                with suppress(Exception):  # a user's network can break in any way when cut
                     network = self._network(shape)
                     if (features := _features(network, shape))[0] > math.log(self.most_macs):
                         continue
@@ -57,7 +59,10 @@ class Workshop:
                     for content in files:
                         paths.append(Path(scratch) / f"{len(paths)}.onnx")
                         paths[-1].write_bytes(content)
-            costs = iter(self.costs(paths) if paths else [])
+            try:
+                costs = iter(self.costs(paths) if paths else [])
+            except TrimlabError:  # the runtime cannot take one of them
+                return []
         return [
             Candidate(shape, features, next(costs), next(costs) if count == 2 else None)
             for shape, features, count in drafts
@@ -111,8 +116,10 @@ class Workshop:
         with seeded(self.job.root.seed):
             try:
                 return self.step(shape).reshape(self.baseline.copy())
-            except UnsupportedError:
-                self._unobtainable |= {student} - {None}  # each download may take long to fail
+            except UnsupportedError as error:
+                if student:  # each download may take long to fail
+                    self._unobtainable.add(student)
+                    warn(f"The search goes on without a student: {error}.")
                 raise
 
 

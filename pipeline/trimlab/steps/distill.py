@@ -11,6 +11,8 @@ from trimlab.steps.base import Rival, Trained
 from trimlab.steps.students import PRETRAINED_STUDENT, replacement, short_name
 from trimlab.training.schedule import STUDENT_PACE, Situation
 
+_MANY_IMAGES = 32_000
+
 
 @dataclass(frozen=True, kw_only=True)
 class Distill(Trained):
@@ -30,17 +32,13 @@ class Distill(Trained):
     layers: str | None = None
 
     def resolve(self, situation: Situation) -> Self:
-        if self.layers and self.student in (None, "student") and not self.pretrained:
-            step = replace(
-                self, student="student", pretrained=False, layers=str(stack.parse(self.layers))
-            )
-            step = filled(step, resolution=1.0)
-            return step.suited(replace(situation, transfer=False), effort=3, pace=STUDENT_PACE)
-        if self.layers:
+        if self.layers and (self.pretrained or self.student not in (None, "student")):
             raise TrimlabError("distill.layers describes a new student. Name no other with it.")
         pretrained = situation.pretrained if self.pretrained is None else self.pretrained
         usual = PRETRAINED_STUDENT if pretrained else "student"
-        student = self.student or (usual if situation.first else "same")
+        student = (
+            "student" if self.layers else self.student or (usual if situation.first else "same")
+        )
         if student == "same":
             return replace(self, student=student).suited(situation)
         if zoo.identify(student)[0] in zoo.OWN:
@@ -52,11 +50,22 @@ class Distill(Trained):
         # The default pretrained student is the MobileNet row's network, on half the pixels.
         fewer_pixels = pretrained and self.student is None and not situation.small
         step = filled(
-            replace(self, student=student, pretrained=pretrained),
+            replace(
+                self,
+                student=student,
+                pretrained=pretrained,
+                layers=self.layers and str(stack.parse(self.layers)),
+            ),
             depth=2 if situation.colour else 1,
             resolution=0.714 if fewer_pixels else 1.0,
         )
-        return step.suited(replace(situation, transfer=pretrained), effort=3, pace=STUDENT_PACE)
+        pace = STUDENT_PACE
+        if student == "student":
+            # It is too small to learn all the shifted images, and each step is mostly overhead.
+            step = filled(step, settle=True)
+            if situation.small and situation.images >= _MANY_IMAGES and not self.batch_size:
+                step, pace = replace(step, batch_size=256), 5
+        return step.suited(replace(situation, transfer=pretrained), effort=3, pace=pace)
 
     def unused(self) -> set[str]:
         unused = super().unused()

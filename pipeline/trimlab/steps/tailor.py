@@ -9,7 +9,7 @@ from trimlab.errors import UnsupportedError, gist, listed
 from trimlab.networks.channels import prunable_channels
 from trimlab.networks.network import Network
 from trimlab.networks.resize import shrink_input
-from trimlab.options import Count, Share
+from trimlab.options import Count, Share, filled
 from trimlab.steps.base import Context, Trained
 from trimlab.training.schedule import Situation
 
@@ -28,7 +28,7 @@ class Tailor(Trained):
     scale: Share = 1.0
 
     def resolve(self, situation: Situation) -> Self:
-        return super().resolve(replace(situation, cut=True))
+        return Trained.resolve(filled(self, settle=True), replace(situation, cut=True))
 
     def reshape(self, network: Network) -> Network:
         self._cut(network)

@@ -53,13 +53,14 @@ class Teacher:
     def __init__(self, network: Network, device: torch.device) -> None:
         self.network = network.copy().eval().requires_grad_(False).place(device)
         self.device, self.precision = device, autocast(network, device)
-        self._kept: dict[object, torch.Tensor] = {}
+        self._kept: dict[tuple, torch.Tensor] = {}
         #: Spent on the kept outputs so far.
         self.seconds = 0.0
 
     @property
     def views(self) -> int:
-        return len(self._kept)
+        """How many of a run's first views it has answered for, at some jitter."""
+        return len({key[-1] for key in self._kept})
 
     @torch.no_grad()
     def run(self, batch: Batch) -> torch.Tensor:

@@ -15,7 +15,7 @@ from trimlab.console import progress_bar, say
 from trimlab.data.augment import Batch, View, training_pixels
 from trimlab.data.dataset import Data, Split
 from trimlab.data.images import SMALL
-from trimlab.errors import TrimlabError
+from trimlab.errors import TrainingError
 from trimlab.networks.network import Network
 from trimlab.records import Epoch, Log
 from trimlab.training import ranks, resume
@@ -78,7 +78,7 @@ def train(
     assert schedule.epochs is not None and schedule.batch_size
     size = min(schedule.batch_size, len(data.train))
     if size < 2 * ranks.count():
-        raise TrimlabError(f"A batch of {size} is too small to share. Raise its batch_size.")
+        raise TrainingError(f"A batch of {size} is too small to share. Raise its batch_size.")
     # Only full batches: a last batch of one image would break batch norm.
     per_epoch = len(data.train) // size
     steps, first_epoch = math.ceil(schedule.epochs * per_epoch), len(log.curve)
@@ -120,7 +120,9 @@ def train(
                 bar.advance(task)
             mean_loss = ranks.mean(float(total) / len(order))
             if not math.isfinite(mean_loss):
-                raise TrimlabError(f"Training {title} diverged in epoch {epoch + 1}. Lower its lr.")
+                raise TrainingError(
+                    f"Training {title} diverged in epoch {epoch + 1}. Lower its lr."
+                )
             with learner.precision:
                 accuracy = float((predict(network, data, data.val) == data.val.labels).mean())
             curve.append(Epoch(mean_loss, accuracy, time.perf_counter() - started, loading))

@@ -9,6 +9,8 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
+from trimlab.errors import TrainingError, gist
+
 # The others wait while the leader exports, or for a model that another run is making.
 _PATIENCE = timedelta(days=7)
 
@@ -17,13 +19,15 @@ def under_torchrun() -> bool:
     return "TORCHELASTIC_RUN_ID" in os.environ
 
 
-@contextmanager
-def joined() -> Iterator[None]:
-    if torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
-    backends = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
-    dist.init_process_group(backends, timeout=_PATIENCE)
-    yield
+def join() -> None:
+    if gpus := torch.cuda.device_count():
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % gpus)
+    # NCCL refuses two processes on one GPU.
+    own_gpu = gpus >= int(os.environ["LOCAL_WORLD_SIZE"])
+    dist.init_process_group("cpu:gloo,cuda:nccl" if own_gpu else "gloo", timeout=_PATIENCE)
+
+
+def leave() -> None:
     dist.destroy_process_group()
 
 
@@ -45,6 +49,24 @@ def from_leader(order: str | None = None) -> str | None:
     if count() > 1:
         dist.broadcast_object_list(message, device=torch.device("cpu"))
     return message[0]
+
+
+class OutOfStepError(Exception):
+    """The leader failed alone, and the others wait for it in the middle of a training."""
+
+
+@contextmanager
+def leading(key: str) -> Iterator[None]:
+    from_leader(key)
+    try:
+        yield
+    except TrainingError:
+        raise
+    except Exception as error:
+        if count() > 1:
+            raise OutOfStepError(gist(error)) from error
+        raise
+    wait()  # the others may still be reading its progress, which goes next
 
 
 def wait() -> None:

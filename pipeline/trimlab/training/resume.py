@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save as serialise
 
 from trimlab.console import warn
 from trimlab.files import digest, staged
@@ -23,7 +23,7 @@ def save(path: Path, state: State, curve: list[Epoch]) -> None:
     epochs = [asdict(epoch) for epoch in curve]
     about = {"format": FORMAT, "curve": epochs, "checksum": _checksum(tensors, epochs)}
     with staged(path) as temporary:
-        save_file(tensors, temporary, {"trimlab": json.dumps(about)})
+        temporary.write_bytes(serialise(tensors, {"trimlab": json.dumps(about)}))
 
 
 @torch.no_grad()
