@@ -118,7 +118,8 @@ def test_the_forecast_finds_the_fastest_shape_that_will_do():
     )
     goal, standings = Goal(error=0.1), [Standing("baseline", Cost(1, 1), 0.05)]
     best = max(
-        outlooks, key=lambda i: goal.promise(ledger.candidates[i].plain, outlooks[i], standings)
+        outlooks,
+        key=lambda i: goal.promise_over(standings)(ledger.candidates[i].plain, outlooks[i]),
     )
     assert 10 <= ledger.candidates[best].shape.settings["size"] <= 30
 
@@ -129,7 +130,9 @@ def test_limits_decide_between_float_and_int8():
     assert Goal(0.1, size_bytes=200).cost_of(candidate) is candidate.int8
     accurate, rough = Outlook(math.log(0.05), 0.1), Outlook(math.log(0.2), 0.1)
     goal = replace(Goal(None), time=0.5)
-    assert goal.promise(Cost(0.4, 1), accurate, []) > goal.promise(Cost(0.1, 1), rough, [])
+    assert goal.promise_over([])(Cost(0.4, 1), accurate) > goal.promise_over([])(
+        Cost(0.1, 1), rough
+    )
 
 
 def test_the_allowance_removes_the_luck_of_the_best_of_equals():

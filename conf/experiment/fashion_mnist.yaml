@@ -1,16 +1,11 @@
-# reports/fashion_mnist: every method with its defaults, and the chains worth trying.
+# reports/fashion_mnist: the three core methods beside their controls. Add -m seed=0,1,2.
 defaults:
   - override /data: fashion_mnist
 
 paths:
   report: reports/fashion_mnist
 
-methods: [prune, distill, mobilenet, factorise, lowrank, resolution]
+controls: true
 
-recipes:
-  - [sparsify, share, pack]
-  - [prune, distill, int8]
-  - [prune, factorise, int8]
-  - [distill: {loss: decoupled}]
-  - [distill: {mimic: 1}]
-  - [distill, sparsify: {sparsity: 0.7, loss: hinton}, share, pack]
+prune:
+  ratio: 0.5

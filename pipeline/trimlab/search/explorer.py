@@ -12,7 +12,8 @@ import torch
 from trimlab.console import warn
 from trimlab.errors import TrimlabError, gist
 from trimlab.measure.profile import time_by_layer
-from trimlab.search.forecast import FEWEST_TRIALS, forecast
+from trimlab.report.results import pareto_front
+from trimlab.search.forecast import forecast
 from trimlab.search.goal import Goal, Standing
 from trimlab.search.ledger import Candidate, Ledger, Shape
 from trimlab.search.pretrained import Pretrained
@@ -20,9 +21,10 @@ from trimlab.search.slimming import Slimming
 from trimlab.search.stacks import Stacks
 from trimlab.search.workshop import Workshop
 
-_DRAFTING_SHARE = 0.25
+_DRAFTING_SHARE = 0.2
 _DRAFTS_AT_ONCE, _SECONDS_AT_ONCE = 24, 4.0
 _PARENTS = 6
+_FIRST_TRIALS = (0.4, 0.15, 0.7)
 _MOST_FAILURES = 8
 _LONGEST_TRIAL = 6  # times the usual
 
@@ -61,29 +63,47 @@ class Explorer:
     def best(self, goal: Goal, standings: Sequence[Standing]) -> Candidate | None:
         """The next finalist."""
         done = {finalist.candidate for finalist in self.ledger.recent()}
-        ranked = self._ranked(goal, standings)
+        ranked = self._ranked(goal, standings, exploring=False)
         return next((c for c in ranked if c.trial and c.shape.id not in done), None)
 
-    def _ranked(self, goal: Goal, standings: Sequence[Standing]) -> list[Candidate]:
+    def _ranked(
+        self, goal: Goal, standings: Sequence[Standing], exploring: bool
+    ) -> list[Candidate]:
         """Those within the limits on time and size by promise, then the others by nearness."""
-        ranks = {}
-        for family in self.families:
-            for id_, outlook in forecast(self.ledger, family, goal.floor).items():
-                cost = goal.cost_of(self.ledger.realistic(self.ledger.candidates[id_]))
-                ranks[id_] = goal.overrun(cost), -goal.promise(cost, outlook, standings)
-        return [self.ledger.candidates[id_] for id_ in sorted(ranks, key=ranks.__getitem__)]
+        ledger = self.ledger
+        prospects = [
+            (candidate, goal.cost_of(ledger.realistic(candidate)), outlook)
+            for family in self.families
+            for id_, outlook in forecast(ledger, family, goal.floor).items()
+            for candidate in [ledger.candidates[id_]]
+        ]
+        if exploring:  # a new trial has to beat what the earlier ones promise, too
+            standings = [
+                *standings,
+                *(
+                    Standing("", cost, math.exp(outlook.mean + outlook.spread / 2) - goal.floor)
+                    for candidate, cost, outlook in prospects
+                    if candidate.trial
+                ),
+            ]
+        promise = goal.promise_over(standings)
+        prospects.sort(key=lambda each: (goal.overrun(each[1]), -promise(*each[1:])))
+        return [candidate for candidate, _, _ in prospects]
 
     def _next_trial(self, goal: Goal, standings: Sequence[Standing]) -> Candidate | None:
         untried = [c for c in self.ledger.candidates.values() if not (c.trial or c.failed)]
-        # A family's first trials are spread over its latencies, to give the forecast a footing.
+        # A family's first trials are spread over the shapes that do the most work in their time.
         for family in sorted(self.families, key=lambda name: len(self.ledger.tried(name))):
             own = [c for c in untried if c.shape.family == family]
             own = [c for c in own if goal.overrun(cost := goal.cost_of(c)) == 1 and cost.time < 1]
-            if own and (count := len(self.ledger.tried(family))) < FEWEST_TRIALS:
-                own.sort(key=lambda candidate: goal.cost_of(candidate).time)
-                return own[int(len(own) * (0.35, 0.1, 0.7)[count])]
+            if own and (count := len(self.ledger.tried(family))) < len(_FIRST_TRIALS):
+                points = {(goal.cost_of(c).time, c.features[0]): c for c in own}
+                front = pareto_front(points)
+                return points[front[int(len(front) * _FIRST_TRIALS[count])]]
         ranked = (
-            c for c in self._ranked(goal, standings) if c.trial is None and self._affordable(c)
+            c
+            for c in self._ranked(goal, standings, exploring=True)
+            if c.trial is None and self._affordable(c)
         )
         nearest = min(untried, key=lambda c: goal.overrun(goal.cost_of(c)), default=None)
         return next(ranked, nearest)
@@ -113,13 +133,16 @@ class Explorer:
 
     def _draft(self, goal: Goal, standings: Sequence[Standing], seconds: float) -> bool:
         deadline = time.perf_counter() + min(_SECONDS_AT_ONCE, seconds / 10)
-        found = self.workshop.draft(self._shapes(self._ranked(goal, standings), deadline))
+        found = self.workshop.draft(
+            self._shapes(self._ranked(goal, standings, exploring=True), deadline)
+        )
         self.ledger.candidates.update((candidate.shape.id, candidate) for candidate in found)
         return bool(found)
 
     def _shapes(self, ranked: Sequence[Candidate], deadline: float) -> Iterator[Shape]:
         """Variations of the most promising, among wholly new shapes."""
-        parents = [candidate for candidate in ranked if candidate.trial][:_PARENTS]
+        tried = [candidate for candidate in ranked if candidate.trial]
+        parents = [*tried[:_PARENTS], *ranked[:_PARENTS]]
         seen, families = set(self.ledger.candidates), [*self.families.values()]
         count = 0
         for attempt in range(10 * _DRAFTS_AT_ONCE):

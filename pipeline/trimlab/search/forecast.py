@@ -7,12 +7,13 @@ import numpy as np
 
 from trimlab.search.ledger import Candidate, Ledger
 
-FEWEST_TRIALS = 3
 # In the logarithm of the error: what long training takes off a trial's, until a finalist tells...
 _USUAL_GAIN, _DOUBT_OF_GAIN = -0.35, 0.25
 # ...and how far finalists lie from the forecast afterwards, beside a known one and per unit away.
 _SCATTER, _DRIFT = 0.03, 0.15
 _NOISE = 0.03
+# Of the loss against the MACs, both as logarithms, until the trials say otherwise.
+_USUAL_SLOPE = -0.15
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,9 @@ def forecast(ledger: Ledger, family: str, floor: float) -> dict[str, Outlook]:
         return {}
     tried = np.array([candidate.trial is not None for candidate in members])
     losses = np.log([trial.loss + floor for trial in trials])
-    loss, doubt = _regress(members, tried, losses)
+    usual = _USUAL_SLOPE * np.array([candidate.features[0] for candidate in members])
+    loss, doubt = _regress(members, tried, losses - usual[tried])
+    loss += usual
     loss[tried], doubt[tried] = losses, 0
     # Errors fall in proportion to losses, so the two differ by one gain that finalists reveal.
     ids = [candidate.shape.id for candidate in members]

@@ -1,8 +1,9 @@
 """What the search is after, and how much a candidate promises towards it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import NormalDist, fmean
 
 from trimlab.search.forecast import Outlook
@@ -47,21 +48,25 @@ class Goal:
         ranks = (self.overrun(int8), int8.time * _INT8_HANDICAP), (self.overrun(plain), plain.time)
         return int8 if ranks[0] < ranks[1] else plain
 
-    def promise(self, cost: Cost, outlook: Outlook, standings: Sequence[Standing]) -> float:
-        """The expected improvement on the best finished row, in the logarithm of time or error."""
+    def promise_over(self, standings: Sequence[Standing]) -> Callable[[Cost, Outlook], float]:
+        """The expected improvement on the best of them, in the logarithm of time or error."""
         within = [row for row in standings if self.overrun(row.cost) == 1]
         if self.error is None:
-            best = min((row.error for row in within), default=1.0)
-            lead = self._lead(best, outlook)
-            return outlook.spread * (lead * _NORMAL.cdf(lead) + _NORMAL.pdf(lead))
+            return partial(self._more_accurate, min((row.error for row in within), default=1.0))
         # With no row to beat, any that meets the goal is a gain.
         best = min((row.cost.time for row in within if row.error <= self.error), default=math.e)
-        luck = fmean(row.luck for row in standings)
-        lead = self._lead(max(self.error - luck, 0), outlook)
-        # Heavy tails: a long shot must still rank above a hopeless one.
-        chance = 0.5 + lead / (2 * math.sqrt(2 + lead**2))
-        gain = math.log(best / cost.time)
-        return chance**3 * gain if gain > 0 else gain / chance
+        luck = fmean([row.luck for row in standings if row.luck] or [0])
+        return partial(self._faster, best, self.error - luck)
+
+    def _more_accurate(self, error: float, _: Cost, outlook: Outlook) -> float:
+        lead = self._lead(error, outlook)
+        return outlook.spread * (lead * _NORMAL.cdf(lead) + _NORMAL.pdf(lead))
+
+    def _faster(self, time: float, error: float, cost: Cost, outlook: Outlook) -> float:
+        lead, gain = self._lead(error, outlook), math.log(time / cost.time)
+        # With a little of a heavy tail: a long shot must still rank above a hopeless one.
+        chance = 0.98 * _NORMAL.cdf(lead) + 0.02 * (0.5 + lead / (2 * math.hypot(lead, 1)))
+        return chance * gain if gain > 0 else gain / chance
 
     def _lead(self, error: float, outlook: Outlook) -> float:
-        return (math.log(error + self.floor) - outlook.mean) / outlook.spread
+        return (math.log(max(error, 0) + self.floor) - outlook.mean) / outlook.spread

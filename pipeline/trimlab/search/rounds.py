@@ -20,7 +20,7 @@ from trimlab.search.workshop import Workshop
 
 # Shares of the time: the first look around, and the exploring in each round.
 _SURVEY, _EXPLORING = 0.12, 0.24
-_TRIALS = 110
+_TRIALS = 200
 _SLACK = 0.06  # too little for another round
 _ROUNDS_A_GOAL, _FEWEST_ROUNDS, _SHORTEST_ROUND = 2, 4, 25.0
 # A model that only just meets a latency limit would miss it when measured again.
