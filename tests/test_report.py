@@ -266,7 +266,7 @@ def test_luck_among_finalists_counts_against_them():
         ({"latency_ms": 6}, "Ship sharp. It is the most accurate model on validation images"),
         ({"accuracy_drop": 0}, "Keep baseline. No faster model is within 0 points"),
         ({"size_mb": 9}, "Keep baseline. No more accurate model is at most 9 MB"),
-        ({"size_mb": 0.8, "latency_ms": 1.6}, "is 25.0% over the latency limit and is 25.0% over"),
+        ({"size_mb": 0.8, "latency_ms": 1.6}, "is 27.5% over the latency limit and is 25.0% over"),
         ({"accuracy_drop": 0.3, "latency_ms": 3}, "nearest is quick, which loses 0.20 points more"),
     ],
 )
@@ -281,7 +281,7 @@ def test_every_format_says_when_nothing_meets_the_budget(capsys):
     pages = [(folder / name).read_text() for name in ("report.md", "report.html", "results.csv")]
     for text in (*pages, capsys.readouterr().out):
         assert "No model meets the budget" in text
-        assert "The nearest is quick, which is 100.0% over the latency limit" in text
+        assert "The nearest is quick, which is 104.0% over the latency limit" in text
 
 
 @pytest.mark.parametrize(("images", "too_small"), [(100, True), (5000, False)])
@@ -349,7 +349,9 @@ def test_the_broken_class_is_named_and_top_5_needs_many_classes():
     assert calibration_error(confidence, right) == 0.5
 
 
-@pytest.mark.parametrize("name", ["fashion_mnist", "trashnet"])
+@pytest.mark.parametrize(
+    "name", ["fashion_mnist", "fashion_mnist_methods", "fashion_mnist_search", "trashnet"]
+)
 def test_the_committed_reports_can_be_drawn(name):
     folder = ReportFolder(Path(__file__).parents[1] / "reports" / name)
     results = folder.judged_by(folder.results().budget)
