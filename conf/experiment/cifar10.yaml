@@ -1,4 +1,4 @@
-# reports/cifar10: the core methods on CIFAR-10 as a folder of images. Give data.root.
+# reports/cifar10: a wider, longer-trained VGG on CIFAR-10 as a folder of images. Give data.root.
 defaults:
   - override /data: folder
 

@@ -179,7 +179,7 @@ def _label(name: str, step: Method, own: Mapping[str, Any]) -> str:
     """What a step is comes first, and how it was trained last."""
     parts = [name, *filter(None, [step.variant()])]
     for key, value in sorted(own.items(), key=lambda item: item[0] in _TRAINING_KEYS):
-        if key not in step.in_variant:
+        if key not in step.in_variant():
             bare = key == step.headline
             parts.append(
                 _text(value) if bare else key if value is True else f"{key}_{_text(value)}"

@@ -25,6 +25,7 @@ _DRAFTING_SHARE = 0.2
 _DRAFTS_AT_ONCE, _SECONDS_AT_ONCE = 24, 4.0
 _PARENTS = 6
 _FIRST_TRIALS = (0.4, 0.15, 0.7)
+_SLOWEST_FIRST_TRIAL, _OUTCLASSED = 0.25, 1.4
 _MOST_FAILURES = 8
 _LONGEST_TRIAL = 6  # times the usual
 
@@ -92,14 +93,12 @@ class Explorer:
 
     def _next_trial(self, goal: Goal, standings: Sequence[Standing]) -> Candidate | None:
         untried = [c for c in self.ledger.candidates.values() if not (c.trial or c.failed)]
-        # A family's first trials are spread over the shapes that do the most work in their time.
-        for family in sorted(self.families, key=lambda name: len(self.ledger.tried(name))):
+        for family in self.families:
             own = [c for c in untried if c.shape.family == family]
             own = [c for c in own if goal.overrun(cost := goal.cost_of(c)) == 1 and cost.time < 1]
-            if own and (count := len(self.ledger.tried(family))) < len(_FIRST_TRIALS):
-                points = {(goal.cost_of(c).time, c.features[0]): c for c in own}
-                front = pareto_front(points)
-                return points[front[int(len(front) * _FIRST_TRIALS[count])]]
+            count = len(self.ledger.tried(family))
+            if own and count < len(_FIRST_TRIALS) and not self._outclassed(family):
+                return _first_trial(own, _FIRST_TRIALS[count])
         ranked = (
             c
             for c in self._ranked(goal, standings, exploring=True)
@@ -107,6 +106,15 @@ class Explorer:
         )
         nearest = min(untried, key=lambda c: goal.overrun(goal.cost_of(c)), default=None)
         return next(ranked, nearest)
+
+    def _outclassed(self, family: str) -> bool:
+        """Whether each of its trials is far worse than some trial that is no slower."""
+        everyone = [(c.plain.time, c.trial.loss) for c in self.ledger.tried() if c.trial]
+        own = [(c.plain.time, c.trial.loss) for c in self.ledger.tried(family) if c.trial]
+        return bool(own) and all(
+            any(theirs <= ours and _OUTCLASSED * best < loss for theirs, best in everyone)
+            for ours, loss in own
+        )
 
     def _try(self, candidate: Candidate) -> None:
         shape, lengths = candidate.shape, self.ledger.trial_epochs
@@ -159,6 +167,14 @@ class Explorer:
                     seen.add(shape.id)
                     count += 1
                     yield shape
+
+
+def _first_trial(candidates: Sequence[Candidate], quantile: float) -> Candidate:
+    """Of the shapes that do the most work in their time; a slow one would also train slowly."""
+    points = {(c.plain.time, c.features[0]): c for c in candidates}
+    front = pareto_front(points)
+    front = [point for point in front if point[0] < _SLOWEST_FIRST_TRIAL] or front[:1]
+    return points[front[int(len(front) * quantile)]]
 
 
 def _families(workshop: Workshop) -> Iterator[Family]:

@@ -11,6 +11,7 @@ from trimlab.search.ledger import Candidate, Cost
 
 # int8 can cost accuracy, so it has to win by more than the noise of a rough timing.
 _INT8_HANDICAP = 1.03
+_NEAR_MISS = 0.15  # in the logarithm of the error
 _NORMAL = NormalDist()
 
 
@@ -64,8 +65,9 @@ class Goal:
 
     def _faster(self, time: float, error: float, cost: Cost, outlook: Outlook) -> float:
         lead, gain = self._lead(error, outlook), math.log(time / cost.time)
-        # With a little of a heavy tail: a long shot must still rank above a hopeless one.
-        chance = 0.98 * _NORMAL.cdf(lead) + 0.02 * (0.5 + lead / (2 * math.hypot(lead, 1)))
+        # Where nothing looks likely, the forecast may be wrong: the nearest miss ranks first.
+        miss = max(-lead * outlook.spread, 0)
+        chance = 0.98 * _NORMAL.cdf(lead) + 0.02 * math.exp(-miss / _NEAR_MISS)
         return chance * gain if gain > 0 else gain / chance
 
     def _lead(self, error: float, outlook: Outlook) -> float:

@@ -4,10 +4,9 @@ from random import Random
 
 from trimlab.data.images import SMALL
 from trimlab.search.ledger import Shape
-from trimlab.steps.students import PRETRAINED_STUDENT
+from trimlab.steps.students import PRETRAINED_STUDENTS
 from trimlab.training.schedule import Situation
 
-STUDENTS = (PRETRAINED_STUDENT, "timm:mobilenetv3_small_050.lamb_in1k")
 _SIDE_STEP = 16
 
 
@@ -21,7 +20,7 @@ class Pretrained:
 
     def propose(self, random: Random) -> Shape:
         settings = {
-            "student": random.choice(STUDENTS),
+            "student": random.choice(PRETRAINED_STUDENTS),
             "pretrained": True,
             "resolution": random.choice(self.scales),
             # A teacher that is no better than its student holds it back.
@@ -30,6 +29,9 @@ class Pretrained:
         return Shape(self.name, "distill", settings)
 
     def vary(self, shape: Shape, random: Random) -> Shape:
+        if random.random() < 0.3:
+            same_size = {"resolution": shape.settings["resolution"]}
+            return Shape(self.name, shape.step, self.propose(random).settings | same_size)
         at = self.scales.index(shape.settings["resolution"]) + random.choice((-2, -1, 1, 2))
         scale = self.scales[min(max(at, 0), len(self.scales) - 1)]
         return Shape(self.name, shape.step, shape.settings | {"resolution": scale})

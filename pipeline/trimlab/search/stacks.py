@@ -25,7 +25,7 @@ class Stacks:
         # Small images come as they are, and resizing them costs more than a larger first stride.
         scale = 1.0 if self.situation.small else random.choice(_SCALES)
         rung, depth = random.choice((0, 1, 1, 1, 2, 2, 2, 3, 4)), random.random() ** 2
-        separable = random.random() < 0.15
+        separable, widest = random.random() < 0.15, rung + random.randint(3, 8)
         layers = [Layer("c", WIDTHS[rung], *random.choice(_STEMS), random.random() < 0.3)]
         side, last = layers[0].side_after(round(self.situation.size * scale)), random.randint(3, 7)
         while True:
@@ -36,7 +36,7 @@ class Stacks:
                 added.append(Layer("pool") if random.random() < 0.2 else strided)
             for layer in added:
                 if layer.kind == "c":
-                    rung = min(rung + random.choice((0, 1, 1, 2)), len(WIDTHS) - 1)
+                    rung = min(rung + random.choice((0, 1, 1, 2)), widest)
                     layer = replace(layer, kind="d" if separable else "c", width=WIDTHS[rung])
                 layers.append(layer)
             if side <= last:

@@ -64,8 +64,6 @@ class Method:
     version: ClassVar[int] = 1
     #: The setting that a row's name always shows.
     headline: ClassVar[str | None] = None
-    #: The settings that `variant` stands for in a row's name.
-    in_variant: ClassVar[Sequence[str]] = ()
     #: The values that the method's stage tries for settings that the user left alone.
     spread: ClassVar[dict[str, Sequence[Any]]] = {}
     #: The constraints on the weights ("sparse", "shared") that the method would not undo.
@@ -82,6 +80,10 @@ class Method:
     def variant(self) -> str:
         """What a row's name must say of a resolved default, such as a pretrained network."""
         return ""
+
+    def in_variant(self) -> set[str]:
+        """The settings that `variant` says all of."""
+        return set()
 
     def reshape(self, network: Network) -> Network:
         """Change the shape, in place or not, with no training. Raises UnsupportedError."""

@@ -8,7 +8,7 @@ from trimlab.networks import stack, zoo
 from trimlab.networks.network import Network
 from trimlab.options import Count, Share, Width, filled
 from trimlab.steps.base import Rival, Trained
-from trimlab.steps.students import PRETRAINED_STUDENT, replacement, short_name
+from trimlab.steps.students import PRETRAINED_STUDENT, PRETRAINED_STUDENTS, replacement, short_name
 from trimlab.training.schedule import STUDENT_PACE, Situation
 
 _MANY_IMAGES = 32_000
@@ -18,8 +18,6 @@ _MANY_IMAGES = 32_000
 class Distill(Trained):
     """Train a small student on the teacher's outputs. After another step, the student is that
     step's network, which recovers under the baseline's teaching."""
-
-    in_variant = ("layers",)
 
     loss: Literal["labels", "hinton", "decoupled"] = "hinton"
     #: "same", or a network as `zoo.identify` names it.
@@ -77,6 +75,13 @@ class Distill(Trained):
 
     def variant(self) -> str:
         return short_name(self.student) if self.student and self.pretrained else self.layers or ""
+
+    def in_variant(self) -> set[str]:
+        return (
+            {"layers", "student"}
+            if self.student in PRETRAINED_STUDENTS and self.pretrained
+            else {"layers"}
+        )
 
     def controls(self, before: Network, after: Network, epochs: float) -> list[Rival]:
         untaught = Rival("the same student without a teacher", {"loss": "labels", "mimic": 0})

@@ -6,6 +6,7 @@ from trimlab.networks import zoo
 from trimlab.networks.network import Network
 
 PRETRAINED_STUDENT = "timm:mobilenetv3_small_100.lamb_in1k"
+PRETRAINED_STUDENTS = (PRETRAINED_STUDENT, "timm:mobilenetv3_small_050.lamb_in1k")
 
 
 def replacement(
