@@ -84,11 +84,11 @@ def _dispatch(words: list[str]) -> int:
 
 
 def _compare(folders: list[Path]) -> int:
-    from trimlab.report import side_by_side
+    from trimlab.report.side_by_side import show
 
     if len(folders) != 2:
         raise TrimlabError("Usage: trimlab compare REPORT_FOLDER REPORT_FOLDER")
-    side_by_side.show(*folders)
+    show(*folders)
     return 0
 
 
