@@ -72,6 +72,8 @@ def _dispatch(words: list[str]) -> int:
         return _predict([Path(word).expanduser() for word in words[1:]])
     if words[0] == "compare":
         return _compare([Path(word).expanduser() for word in words[1:]])
+    if words[0] == "report" and len(words) == 2 and _redraw(words[1]):
+        return 0
     started = time.perf_counter()
 
     from trimlab.cli import keys, stages
@@ -81,6 +83,19 @@ def _dispatch(words: list[str]) -> int:
         keys.describe(words[0])
         return 0
     return stages.run(parse(words), started)
+
+
+def _redraw(word: str) -> bool:
+    """Drawing a folder as it is has no settings to check, and so need not wait for torch."""
+    from trimlab.report import terminal
+    from trimlab.report.folder import ReportFolder
+
+    key, _, path = word.partition("=")
+    folder = ReportFolder(Path(path).expanduser())
+    if key != "paths.report" or not path or not (stored := folder.stored()):
+        return False
+    terminal.show(folder.redraw(stored.budget), folder.path)
+    return True
 
 
 def _compare(folders: list[Path]) -> int:
