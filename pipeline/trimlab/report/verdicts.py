@@ -158,7 +158,7 @@ def control_verdicts(comparison: Comparison) -> list[Block]:
     return [
         Table.of(held, columns, text_columns=3),
         Note(
-            "A control is the same model without the method's idea. The change and the speed-up "
+            "A control is a like model without the method's idea. The change and the speed-up "
             "are against the control, paired over test images and seeds. With one seed, the "
             "interval leaves out the luck of training."
         ),

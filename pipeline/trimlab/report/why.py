@@ -61,7 +61,7 @@ def _time_by_layer(comparison: Comparison) -> list[Block]:
     return [
         Heading("Time by layer"),
         Table(["Layer", *times], rows),
-        Note("From the runtime's profiler, which adds a little to each layer's time."),
+        Note("From the runtime's profiler, which can add as much again to each layer's time."),
     ]
 
 
