@@ -10,7 +10,7 @@ _PROCESSES.set_forkserver_preload(
     [
         "trimlab.cli.stages",
         "trimlab.report.plots",
-        "timm",
+        "torch_pruning",
         "torch._dynamo",
         "onnxscript",
         "scipy.stats",

@@ -23,8 +23,11 @@ from trimlab.report.folder import ReportFolder
 from trimlab.search.forecast import Outlook, forecast
 from trimlab.search.goal import Goal, Standing
 from trimlab.search.ledger import Candidate, Cost, Finalist, Ledger, Shape, Trial
+from trimlab.search.pretrained import Pretrained
 from trimlab.search.slimming import Slimming, idle_blocks, widths_within
 from trimlab.search.stacks import Stacks
+from trimlab.steps.distill import Distill
+from trimlab.steps.prune import Prune
 from trimlab.steps.tailor import Tailor
 from trimlab.training.schedule import Situation
 
@@ -74,6 +77,19 @@ def test_a_proposed_stack_reads_back_and_runs_or_is_refused(seed, size):
     except UnsupportedError:
         return
     assert body.eval()(torch.zeros(1, 1, size, size)).shape == (1, 7)
+
+
+def test_the_search_starts_from_the_default_recipes_shapes():
+    model, situation = network(), Situation(28, True, False, 1000)
+    slimming = Slimming(model, model.example(4), {})
+    ours = [Tailor(**shape.settings) for shape in slimming.usual()]
+    ours += [Distill(**shape.settings) for shape in Stacks(situation).usual()]
+    defaults = [Prune(ratio=0.75), Prune(ratio=0.5), Prune(ratio=0.25), Distill()]
+    for steps in zip(ours, defaults, strict=True):
+        assert len({count_macs(s.resolve(situation).reshape(model.copy())) for s in steps}) == 1
+    photographs = Situation(224, False, True, 1000, pretrained=True)
+    (shape,) = Pretrained(photographs).usual()
+    assert Distill(**shape.settings).resolve(photographs) == Distill().resolve(photographs)
 
 
 def test_slimming_cuts_where_the_time_is():

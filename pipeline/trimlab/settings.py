@@ -43,7 +43,8 @@ class InspectSettings:
 @dataclass(frozen=True)
 class SearchSettings:
     #: With no budget, the front is mapped at these losses of accuracy, in points.
-    drops: Annotated[tuple[NonNegative, ...], Field(min_length=1, max_length=20)] = (0, 1, 2, 4)
+    #: By default they follow the baseline's error.
+    drops: Annotated[tuple[NonNegative, ...], Field(min_length=1, max_length=20)] | None = None
 
 
 @dataclass(frozen=True)

@@ -19,12 +19,14 @@ _READS = {
     "baseline": _STUDY,
     "measure": _STUDY,
     "report": (*_STUDY, "timings"),
-    "bundle": (*_UNLOGGED, "to", "overwrite"),
+    "bundle": (*(group for group in _UNLOGGED if group != "budget"), "to", "overwrite"),
     "artifacts": ("delete",),
     "export": (*_UNLOGGED, "row", "to", "program", "overwrite"),
     "inspect": ("data", "model", "measure", "inspect"),
     "paper": ("measure",),
 }
+# Keys within those groups that a stage has no use for.
+_IGNORES = {"bundle": {"measure.fresh"}, "artifacts": {"paths.report"}}
 _UNTOUCHED_EXPORT = ("model", "row", "to", "overwrite")
 _ONNX_RUNTIME_ALONE = ("inspect", "paper", "bundle")
 _ALWAYS_READ = ("experiment", "paths")
@@ -50,15 +52,7 @@ def check_keys(command: Command, sweep: Sequence[Settings]) -> None:
     if stage == "export" and sweep[0].row == "untouched":
         groups = {*_UNTOUCHED_EXPORT}
     refuse_unused(stage, command.typed - command.typed_in(*groups, *_ALWAYS_READ))
-    refuse_unused(stage, command.typed.intersection(*map(_without_effect, sweep)))
-    if stage == "bundle":
-        refuse_unused(stage, command.typed_in("budget") | command.typed & {"measure.fresh"})
-    if stage == "artifacts":
-        refuse_unused(stage, command.typed & {"paths.report"})
-    if stage != "search":
-        refuse_unused(stage, command.typed & {"budget.minutes"})
-    elif sweep[0].budget.given:
-        refuse_unused(stage, command.typed_in("search"))
+    refuse_unused(stage, command.typed.intersection(*(_without_effect(stage, s) for s in sweep)))
     runtime = sweep[0].measure
     if stage in _ONNX_RUNTIME_ALONE and runtime.runtime != "onnxruntime":
         raise TrimlabError(f"`{stage}` times with ONNX Runtime on the CPU. Leave the runtime out.")
@@ -101,8 +95,10 @@ def describe(stage: str) -> None:
     say("A default of - is unset, or chosen from the data.")
 
 
-def _without_effect(settings: Settings) -> set[str]:
-    keys = {f"data.{key}" for key in settings.data.unused()}
+def _without_effect(stage: str, settings: Settings) -> set[str]:
+    keys = {"budget.minutes"} if stage != "search" else set()
+    keys |= _IGNORES.get(stage, set()) | ({"search.drops"} if settings.budget.given else set())
+    keys |= {f"data.{key}" for key in settings.data.unused()}
     keys |= {f"model.{key}" for key in settings.model.unused()}
     if settings.model.checkpoint:
         return keys | {f"train.{field.name}" for field in fields(settings.train)}

@@ -1,6 +1,5 @@
 """The sets of channels that can leave a network together, found with Torch-Pruning."""
 
-import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,19 +8,9 @@ from functools import partial
 from typing import Any
 
 import torch
-import torch_pruning as tp
 from torch import nn
 
 from trimlab.networks.network import Network, is_depthwise
-
-_TYPE = tp.ops.OPTYPE
-# Layers that mix or address channels by position: removing one changes what the others mean.
-_RIGID_TYPES = {
-    _TYPE[name] for name in ("LN", "GN", "MHA", "LSTM", "EMBED", "SPLIT", "UNBIND", "OUTPUT")
-}
-_RIGID_OPERATIONS = re.compile(
-    "bmm|attention|softmax|transpose|stack|convolution|(layer|group|rms)norm"
-)
 
 
 @dataclass(frozen=True)
@@ -56,25 +45,12 @@ def prunable_channels(network: Network, norm: int) -> Iterator[list[Channels]]:
         yield [*_coupled(network, norm, grouped), *heads]
 
 
-class _Graph(tp.DependencyGraph):
-    """Stops at rigid nodes. Groups that reach one are dropped anyway, and Torch-Pruning may fail,
-    or never end, when it follows indices through them."""
-
-    def _build_dependency(self, module2node: dict[Any, Any]) -> None:
-        super()._build_dependency(module2node)
-        self.rigid = set(filter(_is_rigid, module2node.values()))
-        for node in self.rigid:
-            node.dependencies = []
-            if node.type in (_TYPE.RESHAPE, _TYPE.SLICE):
-                node.type = _TYPE.ELEMENTWISE
-
-
 def _coupled(network: Network, norm: int, grouped: dict[nn.Module, nn.Conv2d]) -> list[Channels]:
+    from trimlab.networks.dependencies import Graph, magnitudes
+
     with warnings.catch_warnings(action="ignore"), torch.enable_grad():
-        graph = _Graph().build_dependency(network, (network.example(2),), verbose=False)
+        graph = Graph().build_dependency(network, (network.example(2),), verbose=False)
     layers = network.layers()
-    # Over all the tied weights, not the filters alone: after batch norm their scale means little.
-    importance = tp.importance.GroupMagnitudeImportance(p=norm, normalizer=None)
     names = {layer: name for name, layer in layers.items()}
     found, seen = [], set()
     *hidden, classifier = layers.values()
@@ -83,7 +59,7 @@ def _coupled(network: Network, norm: int, grouped: dict[nn.Module, nn.Conv2d]) -
         if root in seen or root not in graph.module2node or is_depthwise(root):
             continue
         width = len(root.weight)
-        group = _group(graph, root, list(range(width)))
+        group = graph.tied_to(root, list(range(width)))
         members = [item.dep.target for item in group]
         makers = {
             i.dep.target.module for i in group if graph.is_out_channel_pruning_fn(i.dep.handler)
@@ -93,45 +69,10 @@ def _coupled(network: Network, norm: int, grouped: dict[nn.Module, nn.Conv2d]) -
         block = max(blocks, default=1)
         if classifier in makers or graph.rigid & {*members} or len(blocks) > 1 or width % block:
             continue
-        scores = importance(group).view(-1, block).mean(1)
+        scores = magnitudes(group, norm).view(-1, block).mean(1)
         touched = [names[member.module] for member in members if member.module in names]
-        found.append(Channels(name, block, scores, partial(_remove, graph, root), touched))
+        found.append(Channels(name, block, scores, partial(graph.remove, root), touched))
     return found
-
-
-def _group(graph: tp.DependencyGraph, root: nn.Module, indices: list[int]) -> tp.Group:
-    return graph.get_pruning_group(
-        root, graph.get_pruner_of_module(root).prune_out_channels, indices
-    )
-
-
-def _remove(graph: tp.DependencyGraph, root: nn.Module, indices: list[int]) -> None:
-    _group(graph, root, indices).prune()
-
-
-def _is_rigid(node: Any) -> bool:
-    module = node.module
-    if isinstance(module, nn.Conv2d):
-        return module.groups > 1 and not module.groups == module.in_channels == module.out_channels
-    if node.type in _RIGID_TYPES or isinstance(module, nn.modules.conv._ConvNd):
-        return True
-    if node.type == _TYPE.PARAMETER:
-        return module.ndim != 1
-    if node.type in (_TYPE.RESHAPE, _TYPE.SLICE):
-        before, after = node.grad_fn._saved_self_sym_sizes, node.grad_fn._input_metadata[0].shape
-        keeps = tuple(before[:2]) == tuple(after[:2])
-        return not (keeps or (node.type == _TYPE.RESHAPE and _is_plain_reshape(before, after)))
-    # What is left are functional calls, which Torch-Pruning takes to be element-wise.
-    elementwise = node.type == _TYPE.ELEMENTWISE and node.grad_fn is not None
-    return elementwise and bool(_RIGID_OPERATIONS.search(node.grad_fn.name().lower()))
-
-
-def _is_plain_reshape(before: Sequence[int], after: Sequence[int]) -> bool:
-    flattens = len(after) == 2 and before[0] == after[0]
-    broadcasts = len(before) == 1
-    # A linear layer over tokens folds them into the batch, and back.
-    folds = 2 in (len(before), len(after)) and before[-1] == after[-1]
-    return flattens or broadcasts or folds
 
 
 @contextmanager
@@ -178,6 +119,8 @@ def _has_heads(module: nn.Module) -> bool:
 
 
 def _heads(name: str, attention: Any, norm: int) -> Channels:
+    import torch_pruning as tp
+
     def remove(indices: list[int]) -> None:
         rows = [part * attention.attn_dim + index for part in range(3) for index in indices]
         tp.prune_linear_out_channels(attention.qkv, rows)

@@ -37,14 +37,17 @@ def student(
 ) -> nn.Module:
     """Strided convolutions and a linear layer on the flattened map: few operators, no pooling.
     Or else the given `layers`."""
-    if layers:
-        return stack.parse(layers).build(channels, classes, size)
+    shape = stack.parse(layers) if layers else student_stack(size, width, depth)
+    return shape.build(channels, classes, size)
+
+
+def student_stack(size: int, width: float, depth: int) -> stack.Stack:
     usual, stage, side = [], 1, size
     while side > LAST_MAP:
         wide = _scaled(32 * 2 ** min(stage // 2, 2), width)
         usual += [stack.Layer("c", wide, stride=1 if part else 2) for part in range(depth)]
         stage, side = stage + 1, (side + 1) // 2
-    return stack.Stack(usual).build(channels, classes, size)
+    return stack.Stack(usual)
 
 
 def mobilenet(

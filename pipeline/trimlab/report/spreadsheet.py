@@ -39,6 +39,7 @@ def _line(comparison: Comparison, recipe: Recipe, swept: list[Sweep]) -> dict[st
     return {
         "name": recipe.name,
         "method": recipe.first.method,
+        "control": recipe in comparison.controls,
         "seeds": len(recipe.rows),
         "ship": comparison.named.onnx if chosen else None,
         **{name: recipe.mean(name) for name in _MEANS},

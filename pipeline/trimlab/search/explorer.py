@@ -33,6 +33,9 @@ _LONGEST_TRIAL = 6  # times the usual
 class Family(Protocol):
     name: str
 
+    def usual(self) -> list[Shape]:
+        """The default recipes' shapes, the cheapest first. The search starts from these."""
+
     def propose(self, random: Random) -> Shape: ...
 
     def vary(self, shape: Shape, random: Random) -> Shape: ...
@@ -42,6 +45,8 @@ class Explorer:
     def __init__(self, workshop: Workshop, ledger: Ledger) -> None:
         self.workshop, self.ledger, self.failures = workshop, ledger, 0
         self.families = {family.name: family for family in _families(workshop)}
+        self.usual = [shape for family in self.families.values() for shape in family.usual()]
+        self._undrafted = [shape for shape in self.usual if shape.id not in ledger.candidates]
         self.random = Random(f"{ledger.seed} {len(ledger.candidates)}")
 
     def explore(
@@ -97,7 +102,12 @@ class Explorer:
             own = [c for c in untried if c.shape.family == family]
             own = [c for c in own if goal.overrun(cost := goal.cost_of(c)) == 1 and cost.time < 1]
             count = len(self.ledger.tried(family))
-            if own and count < len(_FIRST_TRIALS) and not self._outclassed(family):
+            if not own or self._outclassed(family):
+                continue
+            for candidate in own:
+                if candidate.shape in self.usual and (not count or self._affordable(candidate)):
+                    return candidate
+            if count < len(_FIRST_TRIALS):
                 return _first_trial(own, _FIRST_TRIALS[count])
         ranked = (
             c
@@ -152,6 +162,9 @@ class Explorer:
         tried = [candidate for candidate in ranked if candidate.trial]
         parents = [*tried[:_PARENTS], *ranked[:_PARENTS]]
         seen, families = set(self.ledger.candidates), [*self.families.values()]
+        while self._undrafted:
+            seen.add(self._undrafted[0].id)
+            yield self._undrafted.pop(0)
         count = 0
         for attempt in range(10 * _DRAFTS_AT_ONCE):
             late = time.perf_counter() > deadline and count >= len(families)

@@ -4,6 +4,7 @@ from random import Random
 
 from trimlab.data.images import SMALL
 from trimlab.search.ledger import Shape
+from trimlab.steps.distill import Distill
 from trimlab.steps.students import PRETRAINED_STUDENTS
 from trimlab.training.schedule import Situation
 
@@ -14,9 +15,15 @@ class Pretrained:
     name = "pretrained"
 
     def __init__(self, situation: Situation) -> None:
+        self.default = Distill().resolve(situation)
         # A pretrained network sees small images enlarged.
         full = max(situation.size, SMALL)
         self.scales = [round(side / full, 3) for side in range(full, full // 4, -_SIDE_STEP)]
+
+    def usual(self) -> list[Shape]:
+        scale = min(self.scales, key=lambda scale: abs(scale - (self.default.resolution or 1)))
+        settings = {"student": self.default.student, "pretrained": True, "resolution": scale}
+        return [Shape(self.name, "distill", settings)]
 
     def propose(self, random: Random) -> Shape:
         settings = {

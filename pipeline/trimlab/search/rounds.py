@@ -23,6 +23,12 @@ _SURVEY, _EXPLORING = 0.12, 0.24
 _TRIALS = 200
 _SLACK = 0.06  # too little for another round
 _ROUNDS_A_GOAL, _FEWEST_ROUNDS, _SHORTEST_ROUND = 2, 4, 25.0
+# A round may take this many times its share, to give its finalist the step's default epochs.
+_LONGEST_ROUND = 2
+# With no budget: the losses of accuracy to aim at, as shares of the baseline's error.
+_USUAL_DROPS, _LEAST_ERROR = (0, 0.15, 0.35, 0.7), 0.03
+# The baseline's own int8 file is made if it takes about this share of the time, or less.
+_INT8_SHARE = 0.05
 # A model that only just meets a latency limit would miss it when measured again.
 _LATENCY_MARGIN = 0.93
 # Times a step's default. More epochs than that give next to nothing.
@@ -85,11 +91,23 @@ class _Rounds:
         try:
             for finalist in pending:
                 self._finish(finalist)
+            self._quantise_baseline()
             self._spend_the_rest()
         except BaseException:
             self._save()
             raise
         self._save(reporting=self._reporting())
+
+    def _quantise_baseline(self) -> None:
+        """It needs no training, and is the row to beat where no accuracy may go."""
+        data = self.job.data
+        images = 3 * len(data.val) + len(data.test)
+        if (
+            _USUAL_FINISHING + images * self.workshop.baseline_ms / 1000
+            < _INT8_SHARE * self._left()
+        ):
+            self.job.make(self.workshop.nodes([{"int8": {}}]))
+            self.standings = self._standings()
 
     def _spend_the_rest(self) -> None:
         ledger, goals = self.ledger, self._goals()
@@ -111,7 +129,13 @@ class _Rounds:
             if candidate is None or sum(map(self._failed, ledger.recent()[-3:])) == 3:
                 warn("The search ends early: it finds no more shapes that it can train.")
                 return
-            finalist = self._finalist(candidate, goal, ends - time.perf_counter() - self.finishing)
+            assert candidate.trial
+            default = candidate.trial.epoch_seconds * (
+                self.workshop.step(candidate.shape).epochs or 0
+            )
+            share = ends - time.perf_counter() - self.finishing
+            longest = min(share + (_LONGEST_ROUND - 1) * seconds, self._left() - self.finishing)
+            finalist = self._finalist(candidate, goal, max(share, min(default, longest)))
             ledger.finalists.append(finalist)
             self._save()
             self._finish(finalist)
@@ -123,7 +147,9 @@ class _Rounds:
         """The loosest first: its finalist is the cheapest way to learn what long training adds."""
         budget, ms = self.budget, self.workshop.baseline_ms
         error = next(row.error for row in self.standings if row.name == self.job.root.name)
-        drops = [budget.accuracy_drop] if budget.given else sorted(self.job.settings.search.drops)
+        usual = [100 * share * max(error, _LEAST_ERROR) for share in _USUAL_DROPS]
+        front = sorted(self.job.settings.search.drops or usual)
+        drops = [budget.accuracy_drop] if budget.given else front
         return [
             Goal(
                 None if drop is None else error + drop / 100 + 1e-9,

@@ -11,6 +11,7 @@ from torch import nn
 from trimlab.networks.channels import Channels, prunable_channels
 from trimlab.networks.network import Network, watching
 from trimlab.search.ledger import Shape
+from trimlab.steps.prune import Prune
 from trimlab.steps.tailor import Tailor
 
 ALIGN = 16
@@ -26,6 +27,11 @@ class Slimming:
         self.blocks = idle_blocks(baseline, images)
         self._channels: dict[int, list[Channels]] = {}
 
+    def usual(self) -> list[Shape]:
+        found, ratios = self._channels_without(0), sorted(Prune.spread["ratio"], reverse=True)
+        widths = ([Prune().aligned(c, c.width * (1 - ratio)) for c in found] for ratio in ratios)
+        return [Shape(self.name, "tailor", {"keep": keep}) for keep in widths if keep]
+
     def propose(self, random: Random) -> Shape:
         dropped = random.randint(0, len(self.blocks))
         scale = 1.0 if self.baseline.preprocess.small else random.choice(_SCALES)
@@ -38,7 +44,8 @@ class Slimming:
         found = self._channels_without(len(shape.settings.get("drop", ())))
         for at in random.choices(range(len(keep)), k=1 + len(keep) // 4):
             unit = _unit(found[at])
-            keep[at] = min(max(keep[at] + random.choice((-unit, unit)), unit), found[at].width)
+            units = max(keep[at] // unit + random.choice((-1, 1)), 1)
+            keep[at] = min(units * unit, found[at].width)
         return Shape(self.name, shape.step, shape.settings | {"keep": keep})
 
     def _shape(self, dropped: int, scale: float, share: float) -> Shape:

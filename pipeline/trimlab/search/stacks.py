@@ -3,9 +3,10 @@
 from dataclasses import replace
 from random import Random
 
-from trimlab.networks import stack
+from trimlab.networks import plain, stack
 from trimlab.networks.stack import Layer, Stack
 from trimlab.search.ledger import Shape
+from trimlab.steps.distill import Distill
 from trimlab.training.schedule import Situation
 
 # Whole vectors of 16 floats, and half of one.
@@ -20,6 +21,13 @@ class Stacks:
 
     def __init__(self, situation: Situation) -> None:
         self.situation = situation
+
+    def usual(self) -> list[Shape]:
+        default = Distill().resolve(self.situation)
+        if default.pretrained:
+            return []
+        shaped = plain.student_stack(self.situation.size, default.width, default.depth or 1)
+        return [self._shape(shaped, 1)]
 
     def propose(self, random: Random) -> Shape:
         # Small images come as they are, and resizing them costs more than a larger first stride.

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from trimlab.data.dataset import Data, Split
 from trimlab.errors import TrimlabError, listed
@@ -44,6 +43,8 @@ def check_trained(network: Network, data: Data, normalisation_given: bool) -> No
 
 
 def _other_order(network: Network, predicted: np.ndarray, labels: np.ndarray) -> str:
+    from scipy.optimize import linear_sum_assignment  # slow to import
+
     count = len(network.classes)
     confusion = np.zeros((count, count))
     np.add.at(confusion, (predicted, labels), 1)

@@ -101,7 +101,7 @@ class Prune(Trained):
                 for channels, wanted in zip(
                     found, self._wanted(found, ratio, original), strict=True
                 ):
-                    left[channels.name] = kept = self._aligned(channels, wanted)
+                    left[channels.name] = kept = self.aligned(channels, wanted)
                     if self.ranking == "random":
                         channels.scores.uniform_()
                     channels.keep_strongest(kept)
@@ -120,7 +120,7 @@ class Prune(Trained):
         kept = ranks < sum(original.values()) * (1 - ratio)
         return [float(layer.sum()) for layer in kept.split([c.width for c in found])]
 
-    def _aligned(self, channels: Channels, wanted: float) -> int:
+    def aligned(self, channels: Channels, wanted: float) -> int:
         """The nearest allowed width; the narrower of two as near. Never none."""
         unit = math.lcm(channels.block, self.align)
         if channels.block > 1 and unit >= channels.width:
