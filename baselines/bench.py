@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import torch
 
-from baselines.stock import stock_models
+from baselines.stock import export, stock_models
 from trimlab.console import say, show_table
 from trimlab.data.dataset import Data
 from trimlab.job import load_data
@@ -61,15 +61,7 @@ def _stock(data: Data, folder: Path) -> Iterator[Entry]:
         say(f"stock {name}: trained in {seconds:.0f} s")
         path = folder / f"{name}.onnx"
         with quietly():
-            torch.onnx.export(
-                model,
-                (torch.zeros(2, 1, 28, 28),),
-                path,
-                input_names=["images"],
-                dynamic_shapes=({0: "batch"},),
-                external_data=False,
-                verbose=False,
-            )
+            export(model, torch.zeros(2, 1, 28, 28), path)
         yield Entry(f"stock {name}", path, seconds)
 
 

@@ -8,6 +8,7 @@ shares no training code with trimlab, and must not be tuned.
 import copy
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -24,6 +25,9 @@ STUDENT = [16, POOL, 32, POOL, 64, POOL, 64]
 MOBILENET = [(32, 1), (64, 2), (64, 1), (128, 2), (128, 1), (256, 2)]
 PRUNING_RATIOS = [0.25, 0.5, 0.75]
 EPOCHS, FINE_TUNING_EPOCHS, TEMPERATURE = 10, 4, 4.0
+AUGMENT = transforms.Compose(
+    [transforms.RandomCrop(28, 2), transforms.RandomHorizontalFlip(), transforms.ToTensor()]
+)
 
 
 def stock_models(images: np.ndarray, labels: np.ndarray) -> Iterator[tuple[str, nn.Module, float]]:
@@ -33,7 +37,7 @@ def stock_models(images: np.ndarray, labels: np.ndarray) -> Iterator[tuple[str, 
     dense = vgg(DENSE)
     yield "dense", dense, train(dense, loader, EPOCHS, 0.05)
     for ratio in PRUNING_RATIOS:
-        pruned = prune(dense, ratio)
+        pruned = prune(dense, ratio, torch.zeros(1, 1, 28, 28))
         yield f"pruned-{ratio}", pruned, train(pruned, loader, FINE_TUNING_EPOCHS, 0.01)
     student = vgg(STUDENT)
     yield "student", student, train(student, loader, EPOCHS, 0.05, dense)
@@ -44,15 +48,12 @@ def stock_models(images: np.ndarray, labels: np.ndarray) -> Iterator[tuple[str, 
 class Augmented(Dataset):
     def __init__(self, images: np.ndarray, labels: np.ndarray) -> None:
         self.images, self.labels = images, labels
-        self.transform = transforms.Compose(
-            [transforms.RandomCrop(28, 2), transforms.RandomHorizontalFlip(), transforms.ToTensor()]
-        )
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
-        return self.transform(Image.fromarray(self.images[index])), int(self.labels[index])
+        return AUGMENT(Image.fromarray(self.images[index])), int(self.labels[index])
 
 
 class Normalise(nn.Module):
@@ -112,14 +113,26 @@ def train(
     return time.perf_counter() - started
 
 
-def prune(dense: nn.Sequential, ratio: float) -> nn.Sequential:
+def prune(dense: nn.Module, ratio: float, example: torch.Tensor) -> nn.Module:
     model = copy.deepcopy(dense)
     tp.pruner.BasePruner(
         model,
-        torch.zeros(1, 1, 28, 28),
+        example,
         importance=tp.importance.GroupMagnitudeImportance(p=1),
         pruning_ratio=ratio,
-        ignored_layers=[model[-1]],
+        ignored_layers=[*model.children()][-1:],
         round_to=8,
     ).step()
     return model
+
+
+def export(model: nn.Module, example: torch.Tensor, path: Path) -> None:
+    torch.onnx.export(
+        model,
+        (example,),
+        path,
+        input_names=["images"],
+        dynamic_shapes=({0: "batch"},),
+        external_data=False,
+        verbose=False,
+    )

@@ -6,13 +6,13 @@ paths:
   report: reports/cifar10
 
 model:
-  width: 1.5
+  width: 2
 
 train:
-  epochs: 30
+  epochs: 38
   batch_size: 256
   lr: 0.006
-  erase: 0.3
+  erase: 0.35
   smoothing: 0.2
   jitter: 0.1
-  weight_decay: 0.1
+  weight_decay: 0.35

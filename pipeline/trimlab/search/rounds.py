@@ -129,13 +129,13 @@ class _Rounds:
             if candidate is None or sum(map(self._failed, ledger.recent()[-3:])) == 3:
                 warn("The search ends early: it finds no more shapes that it can train.")
                 return
-            assert candidate.trial
-            default = candidate.trial.epoch_seconds * (
-                self.workshop.step(candidate.shape).epochs or 0
-            )
             share = ends - time.perf_counter() - self.finishing
-            longest = min(share + (_LONGEST_ROUND - 1) * seconds, self._left() - self.finishing)
-            finalist = self._finalist(candidate, goal, max(share, min(default, longest)))
+            # A round may run over, but leaves one for each goal that has had none.
+            waiting = max(0, len(goals) - len(ledger.recent()) - 1)
+            spare = self._left() - self.finishing - waiting * seconds
+            longest = min(share + (_LONGEST_ROUND - 1) * seconds, spare)
+            allowed = max(share, min(self.workshop.default_seconds(candidate), longest))
+            finalist = self._finalist(candidate, goal, allowed)
             ledger.finalists.append(finalist)
             self._save()
             self._finish(finalist)

@@ -1,7 +1,6 @@
 """The search's hands: timing a shape untrained, training it briefly, and making it a row."""
 
 import math
-import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -89,6 +88,14 @@ class Workshop:
         steps = seconds / seconds_a_step(self._network(shape), batch, self.job.maker.device)
         return round(max(steps, _FEWEST_STEPS) * batch / len(self.data.train), 3)
 
+    def default_seconds(self, candidate: Candidate) -> float:
+        """For its step's default epochs, and the teacher's answers that are still to come."""
+        assert candidate.trial
+        step, teacher = self.step(candidate.shape), self.teacher
+        views = max(0, step.views - teacher.views) if step.taught else 0
+        waiting = views * teacher.seconds / max(1, teacher.views)
+        return (step.epochs or 0) * candidate.trial.epoch_seconds + waiting
+
     def trial(self, shape: Shape, epochs: float) -> Trial:
         # With a long run's augmentation, whose teacher's outputs it then shares.
         step = replace(self.step(shape), epochs=epochs, views=max(2, self.teacher.views))
@@ -96,9 +103,9 @@ class Workshop:
         context = Context(self.data, seed, device, "Trial", lambda _: self.teacher)
         with self.job.store.working_on(f"trial-{self.job.root.key}"), seeded(context.seed):
             network = step.reshape(self.baseline.copy())
-            started, waited = time.perf_counter(), self.teacher.seconds
+            waited = self.teacher.seconds
             step.recover(network, context)
-            seconds = time.perf_counter() - started - (self.teacher.seconds - waited)
+            seconds = sum(e.seconds for e in context.log.curve) - (self.teacher.seconds - waited)
             logits = torch.from_numpy(logits_on(network, self.data, self.data.val))
         labels = torch.from_numpy(self.data.val.labels)
         weights = torch.from_numpy(
