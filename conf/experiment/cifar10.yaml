@@ -1,4 +1,5 @@
-# reports/cifar10: a wider, longer-trained VGG on CIFAR-10 as a folder of images. Give data.root.
+# reports/cifar10: a wider, longer-trained VGG on CIFAR-10 as a folder of images, and a short run
+# of each method. Give data.root.
 defaults:
   - override /data: folder
 
@@ -16,3 +17,13 @@ train:
   smoothing: 0.2
   jitter: 0.1
   weight_decay: 0.35
+
+prune:
+  ratio: 0.75
+
+distill:
+  epochs: 24
+  views: 2
+
+mobilenet:
+  epochs: 16

@@ -66,6 +66,12 @@ class Explorer:
                 self._try(candidate)
             save()
 
+    def default_student(self, goal: Goal) -> Candidate | None:
+        """If it was tried, and lies within the goal's limits on time and size."""
+        ids = [shape.id for shape in self.usual if shape.step == "distill"]
+        tried = (candidate for candidate in self.ledger.tried() if candidate.shape.id in ids)
+        return next((c for c in tried if goal.overrun(goal.cost_of(c)) == 1), None)
+
     def best(self, goal: Goal, standings: Sequence[Standing]) -> Candidate | None:
         """The next finalist."""
         done = {finalist.candidate for finalist in self.ledger.recent()}

@@ -9,8 +9,9 @@ from trimlab.search.ledger import Candidate, Ledger
 
 # In the logarithm of the error: what long training takes off a trial's, until a finalist tells...
 _USUAL_GAIN, _DOUBT_OF_GAIN = -0.35, 0.25
-# ...and how far finalists lie from the forecast afterwards, beside a known one and per unit away.
-_SCATTER, _DRIFT = 0.03, 0.15
+# ...and how far finalists lie from the forecast afterwards, beside a known one, and per unit
+# away from it in loss and in MACs.
+_SCATTER, _DRIFT, _DRIFT_BY_SIZE = 0.03, 0.15, 0.05
 _NOISE = 0.03
 # Of the loss against the MACs, both as logarithms, until the trials say otherwise.
 _USUAL_SLOPE = -0.15
@@ -32,7 +33,8 @@ def forecast(ledger: Ledger, family: str, floor: float) -> dict[str, Outlook]:
         return {}
     tried = np.array([candidate.trial is not None for candidate in members])
     losses = np.log([trial.loss + floor for trial in trials])
-    usual = _USUAL_SLOPE * np.array([candidate.features[0] for candidate in members])
+    size = np.array([candidate.features[0] for candidate in members])
+    usual = _USUAL_SLOPE * size
     loss, doubt = _regress(members, tried, losses - usual[tried])
     loss += usual
     loss[tried], doubt[tried] = losses, 0
@@ -41,9 +43,11 @@ def forecast(ledger: Ledger, family: str, floor: float) -> dict[str, Outlook]:
     known = [(ids.index(f.candidate), f.error) for f in ledger.recent() if f.candidate in ids]
     finals = [(at, error) for at, error in known if error is not None]
     if finals:
-        at_loss = loss[[at for at, _ in finals]]
+        places = [at for at, _ in finals]
+        at_loss = loss[places]
         gains = np.log([error + floor for _, error in finals]) - at_loss
         variances = _SCATTER**2 + (_DRIFT * (loss[:, None] - at_loss)) ** 2
+        variances += (_DRIFT_BY_SIZE * (size[:, None] - size[places])) ** 2
         gain, scatter = (
             np.average(gains[None].repeat(len(ids), 0), 1, 1 / variances),
             variances.min(1),

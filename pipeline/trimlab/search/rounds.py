@@ -20,13 +20,14 @@ from trimlab.search.workshop import Workshop
 
 # Shares of the time: the first look around, and the exploring in each round.
 _SURVEY, _EXPLORING = 0.12, 0.24
+_STUDENT_SHARE = 0.5  # at most, of what the first look leaves
 _TRIALS = 200
 _SLACK = 0.06  # too little for another round
 _ROUNDS_A_GOAL, _FEWEST_ROUNDS, _SHORTEST_ROUND = 2, 4, 25.0
 # A round may take this many times its share, to give its finalist the step's default epochs.
 _LONGEST_ROUND = 2
 # With no budget: the losses of accuracy to aim at, as shares of the baseline's error.
-_USUAL_DROPS, _LEAST_ERROR = (0, 0.15, 0.35, 0.7), 0.03
+_USUAL_DROPS, _LEAST_ERROR = (0, 0.15, 0.4, 1), 0.03
 # The baseline's own int8 file is made if it takes about this share of the time, or less.
 _INT8_SHARE = 0.05
 # A model that only just meets a latency limit would miss it when measured again.
@@ -120,10 +121,17 @@ class _Rounds:
             for goal in extremes:
                 seconds = _SURVEY * self._left() / len(extremes)
                 explorer.explore(goal, self.standings, seconds, self._save)
+            # A short trial flatters shallow students and what is cut from a trained network. This
+            # finalist shows what long training adds, and the search cannot end behind it.
+            if student := explorer.default_student(goals[0]):
+                seconds = min(self.workshop.default_seconds(student), _STUDENT_SHARE * self._left())
+                ledger.aimless = len(ledger.finalists) + 1
+                self._train(student, goals[0], seconds)
         while self._left() > _SLACK * self.seconds or not ledger.finalists:
             seconds = self._left() / max(1, round(self._left() / usual))
             ends = time.perf_counter() + seconds
-            goal = goals[len(ledger.recent()) % len(goals)]
+            done = len(ledger.finalists) - max(ledger.aimless, ledger.current)
+            goal = goals[done % len(goals)]
             explorer.explore(goal, self.standings, _EXPLORING * seconds, self._save)
             candidate = explorer.best(goal, self.standings)
             if candidate is None or sum(map(self._failed, ledger.recent()[-3:])) == 3:
@@ -131,20 +139,21 @@ class _Rounds:
                 return
             share = ends - time.perf_counter() - self.finishing
             # A round may run over, but leaves one for each goal that has had none.
-            waiting = max(0, len(goals) - len(ledger.recent()) - 1)
-            spare = self._left() - self.finishing - waiting * seconds
+            spare = self._left() - self.finishing - max(0, len(goals) - done - 1) * seconds
             longest = min(share + (_LONGEST_ROUND - 1) * seconds, spare)
-            allowed = max(share, min(self.workshop.default_seconds(candidate), longest))
-            finalist = self._finalist(candidate, goal, allowed)
-            ledger.finalists.append(finalist)
-            self._save()
-            self._finish(finalist)
+            wanted = min(self.workshop.default_seconds(candidate), longest)
+            self._train(candidate, goal, max(share, wanted))
+
+    def _train(self, candidate: Candidate, goal: Goal, seconds: float) -> None:
+        self.ledger.finalists.append(self._finalist(candidate, goal, seconds))
+        self._save()
+        self._finish(self.ledger.finalists[-1])
 
     def _failed(self, finalist: Finalist) -> bool:
         return self.ledger.candidates[finalist.candidate].failed
 
     def _goals(self) -> list[Goal]:
-        """The loosest first: its finalist is the cheapest way to learn what long training adds."""
+        """The loosest first, as its finalist is the cheapest to learn from."""
         budget, ms = self.budget, self.workshop.baseline_ms
         error = next(row.error for row in self.standings if row.name == self.job.root.name)
         usual = [100 * share * max(error, _LEAST_ERROR) for share in _USUAL_DROPS]
