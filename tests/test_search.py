@@ -51,6 +51,7 @@ def test_a_search_stops_goes_on_and_its_recipe_remakes_its_model(cli, tiny, monk
     results = found.results
     best, (search,) = results.row("best"), results.searches
     assert pending["recipe"] in [results.row(name).recipe for name in search.finalists]
+    assert pending["recipe"][0]["distill"]["layers"] == "c32s2.c64s2.c64s2"  # the default student
     assert best.name in search.finalists
     assert search.timed >= search.tried > 0
     assert cli(*words).trained == []
