@@ -13,16 +13,16 @@ import numpy as np
 import torch
 
 from baselines.stock import export, stock_models
+from trimlab.baseline.origin import Baseline
 from trimlab.console import say, show_table
 from trimlab.data.dataset import Data
-from trimlab.job import load_data
+from trimlab.loading import load_data
 from trimlab.measure.latency import MeasureSettings, machine, time_together
 from trimlab.measure.scoring import logits_of
 from trimlab.report import wording
 from trimlab.report.folder import ReportFolder
 from trimlab.runtimes.export import quietly
 from trimlab.settings import read_settings
-from trimlab.steps.origin import Baseline
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,14 @@ import torch
 from hypothesis import settings
 from PIL import Image
 
+from trimlab.baseline.origin import Baseline
 from trimlab.cli.main import main
 from trimlab.data import builtin
 from trimlab.data.images import Preprocess
-from trimlab.job import load_data
+from trimlab.loading import load_data
 from trimlab.networks import zoo
 from trimlab.report.folder import ReportFolder
 from trimlab.settings import read_settings
-from trimlab.steps.origin import Baseline
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -1,5 +1,6 @@
 """Interruptions, damage and shared folders. KILLS=100 makes the first test a long one."""
 
+import errno
 import json
 import os
 import random
@@ -119,6 +120,9 @@ def test_a_moved_folder_works_and_damage_is_named_and_mended(cli, tiny):
     assert all(f"{path} is damaged" in mended.out for path in victims)
     assert (mended.trained, mended.results.models[0].sha256) == (["baseline"], first.sha256)
 
+    Path("there/report/predictions.npz").write_bytes(b"PK\3\4")
+    assert "predictions.npz is missing or damaged" in cli("report", again[-1]).err
+
     record = root / "models" / first.key / "model.json"
     newer = json.dumps(json.loads(record.read_text()) | {"format": 2})
     record.write_text(newer)
@@ -139,3 +143,13 @@ def test_artifacts_are_listed_and_only_our_own_files_are_deleted(cli, tiny):
     assert cli("artifacts", f"delete=[{study},timings]").status == 0
     left = [p for p in Path("artifacts").rglob("*") if p.is_file() and p.parent.name != "locks"]
     assert left == [notes]
+
+
+def test_a_full_disk_stops_the_run_and_fails_no_model(cli, tiny, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(resume, "save", full)
+    stopped = cli("baseline", *tiny)
+    assert (stopped.status, "failed" in stopped.out) == (2, False)
+    assert "Make room" in stopped.err

@@ -169,6 +169,7 @@ def table(text, encoding="utf-8", **settings):
         ("class\tfile\n", "{0}\t./{0}/{1}\n\n", "utf-8"),
         ('"path","label"\r', '"{0}/{1}", "{0}" \r', "utf-8"),
         ("My photos,,\n,,\nid,File name,Label\n", "7,{0}/{1},{0}\n,,\n", "utf-8"),
+        ("label;score;path\n", "{0};0,93;{0}/{1}\n", "utf-8"),
         (",image,colour\n", "0,{0}/{1},{0}\n", "utf-8"),
     ],
 )
@@ -183,6 +184,8 @@ def test_a_table_as_people_save_it_is_the_same_data_as_the_folder(header, line, 
     [
         ("path,a,b\nred/0.png,x,y\n", "data.label_column"),
         ("path,label\nred/0.png,red\nred/1.png,\n", "line 3: the label is empty"),
+        ("path,label\nred/0.png,\nred/1.png,red\n", "line 2: the label is empty"),
+        ("path,label\nred/0.pgn,blue\nred/1.png,red\n", "0.pgn"),
         ("path,label\nred/0.png,red\nred/1.png,Red\n", "'Red' and 'red'"),
         ("path,label\nred/0.png,red\nred/0.png,blue\n", "both 'red' and 'blue'"),
         ("path,label\nred/0.png,red, dark\n", "more cells than the header"),
@@ -214,3 +217,28 @@ def test_too_few_classes_or_images_are_refused():
         shutil.rmtree(ROOT / name)
     with pytest.raises(TrimlabError, match="one class"):
         folder()
+
+
+def test_damaged_pixels_are_decoded_again_and_a_newer_cache_stays(capsys):
+    write_classes(ROOT)
+    first = folder()
+    expected = first.training_pixels().copy()
+    newer = first.cache.root / "pixels-2-abc/survey.json"
+    newer.parent.mkdir()
+    newer.touch()
+    (pixels,) = first.cache.folder.glob("*/pixels")
+    pixels.write_bytes(bytes(pixels.stat().st_size))
+    np.testing.assert_array_equal(folder().training_pixels(), expected)
+    assert "is damaged" in capsys.readouterr().out
+    assert newer.exists()
+
+
+def test_input_past_the_limits_is_refused():
+    with pytest.raises(TrimlabError, match="50,001 classes"):
+        write_classes(ROOT, 3)
+        table("".join(f"{number}.png,{number}\n" for number in range(50_001)))
+    with pytest.raises(TrimlabError, match=r"data\.size=1025"):
+        folder(size=1025)
+    Image.new("RGB", (1, 20_000)).save(ROOT / "red/thin.png")
+    with pytest.raises(TrimlabError, match=r"thin\.png: it is too long and thin"):
+        folder(size=224)

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import timm
 import torch
 import torch.nn.functional as F
 from safetensors.torch import save_file
@@ -17,9 +18,10 @@ from torchvision.datasets import ImageFolder
 
 import trimlab
 from conftest import COLOURS, data_from, doc_block, write_classes
+from trimlab.baseline.origin import Baseline, ModelSettings
 from trimlab.checkpoint.foreign import load_into
+from trimlab.data.images import as_input, open_image
 from trimlab.errors import TrimlabError
-from trimlab.steps.origin import Baseline, ModelSettings
 
 SOURCE = """
 from torch import nn
@@ -223,7 +225,7 @@ def test_a_networks_plain_attributes_are_part_of_its_identity():
 
 def test_a_datasets_unreadable_images_are_named():
     (write_classes(Path("photos")) / "blue/0.png").write_text("broken")
-    with pytest.raises(TrimlabError, match=r"(?s)1 of 36 images.*skip_unreadable"):
+    with pytest.raises(TrimlabError, match=r"(?s)1 of 36 images.*dataset\[0\].*skip_unreadable"):
         trimlab.compare(Tutorial(), ImageFolder("photos"), unseen=True)
 
 
@@ -267,3 +269,53 @@ def test_the_shipped_file_gives_the_reports_accuracy_everywhere(cli):
     partly = cli("predict", shipped, "broken.png", lines[0][0])
     assert (partly.status, len(partly.out.splitlines())) == (1, 1)
     assert "broken.png" in partly.err
+
+
+@pytest.mark.parametrize(
+    ("framing", "settings"),
+    [
+        ([transforms.Resize(30), transforms.CenterCrop(20)], {}),
+        ([transforms.Resize((20, 20))], {"size": 20}),
+    ],
+)
+def test_the_file_frames_a_photograph_as_the_dataset_did(framing, settings):
+    photos = write_classes(Path("photos"), 6, (60, 40))
+    images = ImageFolder(photos, transforms.Compose([*framing, transforms.ToTensor()]))
+    seen = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("trimlab.api.run_jobs", lambda jobs, _: seen.extend(scored(*jobs)) or [])
+        trimlab.compare(Tutorial(), images, unseen=True, **settings)
+    assert len(seen) == 3
+    for index, pixels, preprocess in seen:
+        shipped = as_input(preprocess(open_image(Path(images.samples[index][0])))[None])[0]
+        for found in (pixels, shipped):
+            torch.testing.assert_close(torch.from_numpy(found), images[index][0])
+    assert [path.name for path in Path("artifacts/images").glob("*/[ps]*")] == [
+        "splits-train-val-test.json"
+    ]
+
+
+def scored(job):
+    data = job.data
+    (batch,) = data.batches(data.val, data.preprocess)
+    return [(i, pixels, data.preprocess) for i, pixels in zip(data.val.indices, batch, strict=True)]
+
+
+def test_a_factory_is_only_asked_for_the_datas_classes():
+    write_classes(Path("photos"))
+    Path("strict.py").write_text(
+        f"{SOURCE}\ndef make(num_classes):\n    assert num_classes == 3\n    return Net()"
+    )
+    model = {"family": "custom", "factory": "strict.py:make"}
+    assert data_from(model, source="folder", root="photos").classes == tuple(COLOURS)
+
+
+def test_a_checkpoint_that_was_trained_on_enlarged_images_is_noticed(cli):
+    write_classes(Path("photos"), 60, (16, 16))
+    model = timm.create_model("test_resnet", num_classes=3)
+    mean, std = (torch.tensor(model.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
+    fitted(model, scale=lambda images: (F.interpolate(images, 160, mode="bilinear") - mean) / std)
+    save_file(model.state_dict(), "net.safetensors")
+    words = ("baseline", "data=folder", "data.root=photos", "data.unseen=true", "model=timm")
+    words += ("model.name=test_resnet", "model.checkpoint=net.safetensors")
+    assert "With data.size=160 model.resize=160 it scores 100%" in cli(*words).err

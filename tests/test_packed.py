@@ -5,6 +5,7 @@ import zlib
 from functools import reduce
 from operator import getitem
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -27,7 +28,8 @@ def shared(density=0.2, values=16):
 @given(density=st.sampled_from([0, 0.001, 0.01, 0.3, 1]), values=st.sampled_from([1, 16, 256, 999]))
 def test_weights_come_back_exactly(density, values):
     built = shared(density, values)
-    _, tensors = packed.unpack(packed.pack(built), Path())
+    with patch.object(packed, "_GAPS_AT_ONCE", 100):
+        _, tensors = packed.unpack(packed.pack(built), Path())
     torch.testing.assert_close(tensors, dict(built.body.state_dict()), rtol=0, atol=0)
 
 
@@ -50,7 +52,7 @@ def leaves(value, path=()):
             yield from leaves(inner, (*path, key))
 
 
-@settings(max_examples=300)
+@settings(max_examples=300, deadline=10_000)
 @given(st.data())
 def test_fuzzed_files_with_a_right_checksum_load_or_are_refused(data):
     torch.manual_seed(0)
@@ -75,3 +77,15 @@ def test_fuzzed_files_with_a_right_checksum_load_or_are_refused(data):
     except TrimlabError as error:
         assert len(str(error)) < 500
     assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 500_000
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "message"),
+    [("V2048", [2**24], "plain numbers"), ("float64", [2**29], "claims more than")],
+)
+def test_a_small_file_cannot_ask_for_much_memory(dtype, shape, message):
+    head = zlib.compress(json.dumps({"tensors": [["w", dtype, shape, [0, 0, 0]]]}).encode())
+    numbers = struct.pack("<III", 1, len(head), zlib.crc32(head))
+    Path("large.trim").write_bytes(packed.MAGIC + numbers + head)
+    with pytest.raises(TrimlabError, match=message):
+        packed.load(Path("large.trim"))

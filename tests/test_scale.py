@@ -18,6 +18,7 @@ def test_a_launcher_trains_and_the_caller_measures(cli, tiny, launcher):
     results = ReportFolder(next(Path("reports").iterdir())).results()
     assert [row.name for row in results.models] == ["baseline", "distill-epochs_2-lr_0.01"]
     assert ["diverged" in cause for cause in results.failed.values()] == [True]
+    assert cli("measure", *tiny).results.failed == results.failed
 
 
 def test_two_processes_share_one_training_and_one_writes(cli, tiny):

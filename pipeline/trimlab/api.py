@@ -2,32 +2,33 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import fields, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from torch import nn
 from torch.utils.data import Dataset
 
 from trimlab import plan, records, steps
+from trimlab.baseline.origin import Baseline
 from trimlab.checkpoint import packed, weights
-from trimlab.data.cache import ImageCache
+from trimlab.data.cache import PIXEL_FILES
 from trimlab.data.dataset import DataSettings
 from trimlab.data.pictures import SPLITS, Pictures
-from trimlab.data.torch_sets import read_datasets
+from trimlab.data.torch_sets import DatasetPictures, read_datasets
 from trimlab.errors import TrimlabError, listed, suggest
-from trimlab.job import Job, load_data
+from trimlab.files import remove_own
+from trimlab.job import Job
+from trimlab.loading import cache_for, load_data
 from trimlab.networks.network import Network
 from trimlab.options import filled
 from trimlab.records import Row
 from trimlab.report.folder import ReportFolder
 from trimlab.settings import Settings, read_settings
-from trimlab.steps.origin import Baseline
 from trimlab.study import run_jobs, search_in_turn, train_in_turn
 
 Images = str | PathLike | Dataset | Sequence[Dataset] | Mapping[str, Dataset]
@@ -75,10 +76,9 @@ def compare(
         if not isinstance(data, str | PathLike):
             given = chosen.model
             listing = read_datasets(_by_split(data), given.classes, given.mean, given.std)
-            artifacts = chosen.paths.artifacts.expanduser()
-            artifacts.mkdir(parents=True, exist_ok=True)
-            scratch = stack.enter_context(TemporaryDirectory(dir=artifacts))
-            source = listing, ImageCache(listing.pictures, Path(scratch))
+            source = listing, cache_for(listing, chosen.paths.artifacts, "datasets")
+            # No later call can use them, as a Dataset cannot say whether it changed.
+            stack.callback(remove_own, source[1].folder, PIXEL_FILES)
             chosen = _as_given(chosen, listing.pictures)
         baseline = Baseline(chosen.model, _unwrapped(model), trained)
         job = Job(chosen, chains, baseline, load_data(chosen, baseline, source))
@@ -121,16 +121,14 @@ def _by_split(data: Dataset | Sequence[Dataset] | Mapping[str, Dataset]) -> Mapp
 
 
 def _as_given(settings: Settings, pictures: Pictures) -> Settings:
-    """Square images of one size have been through the Dataset's own resize and crop already."""
-    sizes = set()
-    for index in range(0, len(pictures), len(pictures) // 32 + 1):
-        with suppress(OSError):
-            sizes.add(pictures.header(index)[1])
-    (width, height), *others = sizes or [(0, 1)]
-    if others or width != height or settings.data.size:
+    """The model sees a Dataset's finished images whole, and its file repeats their resizing."""
+    assert isinstance(pictures, DatasetPictures)
+    side = pictures.common_side()
+    if side is None or settings.data.size not in (None, side):
         return settings
-    model = filled(settings.model, resize=width)
-    return replace(settings, data=replace(settings.data, size=width), model=model)
+    pictures.framed = True
+    model = filled(settings.model, **pictures.resizing(side))
+    return replace(settings, data=replace(settings.data, size=side), model=model)
 
 
 def _unwrapped(model: nn.Module) -> nn.Module:

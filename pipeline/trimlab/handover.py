@@ -4,6 +4,7 @@ from pathlib import Path
 
 import torch
 
+from trimlab.baseline.origin import Baseline
 from trimlab.checkpoint import weights
 from trimlab.data.cache import PHOTOGRAPHS
 from trimlab.errors import TrimlabError
@@ -13,7 +14,6 @@ from trimlab.records import Results, Row
 from trimlab.report.pages import model_card
 from trimlab.runtimes.export import to_onnx, to_program
 from trimlab.settings import Settings
-from trimlab.steps.origin import Baseline
 
 
 def hand_over(results: Results, report: Path, settings: Settings) -> list[Path]:
@@ -65,7 +65,8 @@ def hand_over_untouched(settings: Settings) -> list[Path]:
         raise TrimlabError(f"List the {config['num_classes']} classes in model.classes.")
     target = settings.to.expanduser() / f"{baseline.name}.onnx"
     refuse_to_overwrite([target], settings)
-    content = to_onnx(baseline.network(baseline.preprocess(PHOTOGRAPHS, None), classes))
+    preprocess = baseline.preprocess(PHOTOGRAPHS, None, len(classes))
+    content = to_onnx(baseline.network(preprocess, classes))
     with staged(target) as temporary:
         temporary.write_bytes(content)
     return [target]

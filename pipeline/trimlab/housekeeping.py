@@ -7,11 +7,12 @@ from pathlib import Path
 from trimlab.console import say, show_table
 from trimlab.data.cache import PIXEL_FILES
 from trimlab.errors import TrimlabError, suggest
-from trimlab.files import PARTIAL, own_files, remove_own
+from trimlab.files import KEY_LENGTH, PARTIAL, own_files, remove_own
+from trimlab.records import FORMAT
 from trimlab.report import wording
 from trimlab.store import MODEL_FILES, NETWORK_FILES, PROGRESS_FILES, Store
 
-_KEY = "[0-9a-f]" * 16
+_KEY = "[0-9a-f]" * KEY_LENGTH
 _RESULT_FILES = (*NETWORK_FILES, *MODEL_FILES)
 _STUDY_FILES = ("study.json", *(f"{part}/{_KEY}.json" for part in ("rows", "controls", "searches")))
 
@@ -80,7 +81,12 @@ def _holdings(store: Store) -> Iterator[Holding]:
     for name, what, pattern, files in (
         ("unfinished", "epochs of interrupted training", f"unfinished/{_KEY}", partial),
         ("damaged", "files that were found damaged", f"damaged/{_KEY}-*", _RESULT_FILES),
-        ("images", "decoded images; the splits stay", f"images/{_KEY}/pixels-*", PIXEL_FILES),
+        (
+            "images",
+            "decoded images; the splits stay",
+            f"images/{_KEY}/pixels-{FORMAT}-*",
+            PIXEL_FILES,
+        ),
         ("timings", "sittings", f"sittings/{_KEY}.json", ()),
     ):
         yield Holding(name, what, [(path, files) for path in root.glob(pattern)])

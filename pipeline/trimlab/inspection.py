@@ -7,10 +7,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from trimlab.baseline.origin import Baseline
 from trimlab.console import say, show_table
 from trimlab.data.cache import PHOTOGRAPHS, Survey
 from trimlab.files import write_text
-from trimlab.job import load_data
+from trimlab.loading import load_data
 from trimlab.measure.latency import MeasureSettings, machine, time_together
 from trimlab.measure.profile import time_by_layer
 from trimlab.networks.cost import count_macs, count_params, layer_costs
@@ -19,7 +20,6 @@ from trimlab.records import FORMAT, Table
 from trimlab.report import wording
 from trimlab.runtimes.export import to_onnx
 from trimlab.settings import Settings
-from trimlab.steps.origin import Baseline
 
 IMAGENET_CLASSES = 1000
 
@@ -71,8 +71,8 @@ def _network(settings: Settings, sized_by_data: bool) -> Network:
         data = load_data(replace(settings, data=replace(settings.data, turn=False)), baseline)
         survey, classes = data.cache.survey, data.classes
     survey = Survey(asked.channels or survey.channels, survey.side)
-    preprocess = baseline.preprocess(survey, asked.size or settings.data.size)
     names = [str(name) for name in (range(asked.classes) if asked.classes else classes)]
+    preprocess = baseline.preprocess(survey, asked.size or settings.data.size, len(names))
     return baseline.network(preprocess, names, download=False)
 
 

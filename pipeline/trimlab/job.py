@@ -1,29 +1,25 @@
 """One stage with one set of settings: what it needs, whether that can work, and making it."""
 
-import json
+import errno
+import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import asdict, replace
-from pathlib import Path
 
 from trimlab import plan
+from trimlab.baseline.origin import Baseline
 from trimlab.console import say, warn
-from trimlab.data.cache import ImageCache
-from trimlab.data.dataset import Data, DataSettings, list_images, prepare
-from trimlab.data.pictures import Listing
+from trimlab.data.dataset import Data
 from trimlab.errors import TrimlabError, UnsupportedError, gist
-from trimlab.files import digest, write_text
+from trimlab.files import digest
 from trimlab.maker import Maker
 from trimlab.plan import Node
 from trimlab.records import Control, Study
 from trimlab.settings import Settings
-from trimlab.steps.origin import Baseline
 from trimlab.store import Store
 from trimlab.training import ranks
-from trimlab.training.device import choose_device, seeded
-from trimlab.training.head import has_no_upright
+from trimlab.training.device import choose_device
 from trimlab.training.schedule import Situation
 
 #: Raise it when the training loop or the export changes what the same settings give.
@@ -106,8 +102,17 @@ class Job:
             except ranks.OutOfStepError as error:
                 raise TrimlabError(f"{node.name} failed, which ends torchrun: {error}") from None
             except Exception as error:  # out of memory, say, or a fault in a user's step
+                _stop_if_disk_is_full(error)
                 self.failed[node.name] = _cause(error)
                 warn(f"{node.name} failed: {self.failed[node.name]}.")
+
+    def lacks(self, node: Node) -> bool:
+        """Whether `make` would have to make it, or something that it starts from."""
+        return not all(
+            self.store.has_model(n.key)
+            and self.store.follows(n.key, n.parent.key if n.parent else None)
+            for n in node.lineage()
+        )
 
     def _add(self, chain: plan.Chain) -> Node:
         last = plan.grow(self.root, chain, self.situation)
@@ -147,41 +152,12 @@ class Job:
         return None
 
 
-def load_data(
-    settings: Settings, baseline: Baseline, source: tuple[Listing, ImageCache] | None = None
-) -> Data:
-    """`source` is for images that do not come from `settings.data`."""
-    listing, images = source or _open(
-        settings.data, settings.paths.artifacts.expanduser().resolve()
-    )
-    preprocess = baseline.preprocess(images.survey, settings.data.size)
-    classes = settings.model.classes
-    data = prepare(listing, images, settings.data, preprocess, classes, trained=baseline.trained)
-    return data.with_turns() if _turns(settings, baseline, data) else data
-
-
-def _turns(settings: Settings, baseline: Baseline, data: Data) -> bool:
-    if settings.data.turn is not None:
-        return settings.data.turn
-    if data.preprocess.small or not data.flip or not baseline.pretrained or baseline.trained:
-        return False
-    key = digest(data.fingerprint, baseline.identity(len(data.classes)))
-    verdict = data.cache.root / f"turns-{key}.json"
-    with suppress(FileNotFoundError, ValueError):
-        return json.loads(verdict.read_bytes())
-    with seeded(0):
-        network = baseline.network(data.preprocess, data.classes)
-    found = has_no_upright(network, data, choose_device(settings.device))
-    write_text(verdict, json.dumps(found))
-    if found:
-        say("These images seem to have no upright, so training turns them (see data.turn).")
-    return found
-
-
-def _open(settings: DataSettings, artifacts: Path) -> tuple[Listing, ImageCache]:
-    listing = list_images(settings, artifacts / "downloads")
-    home = digest(settings.source, settings.root and settings.root.expanduser().resolve())
-    return listing, ImageCache(listing.pictures, artifacts / "images" / home)
+def _stop_if_disk_is_full(error: Exception) -> None:
+    """That is no fault of the model's, and the next would only train to meet it too."""
+    # By the words, as safetensors wraps the system's error in a kind of its own.
+    for reason in map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
+        if reason in str(error):
+            raise TrimlabError(f"{reason}. Make room, and the same command goes on.") from None
 
 
 def _cause(error: Exception) -> str:

@@ -9,6 +9,8 @@ from dataclasses import asdict
 
 import torch
 
+from trimlab.baseline.diagnosis import check_trained
+from trimlab.baseline.origin import Baseline
 from trimlab.checkpoint import weights
 from trimlab.data.dataset import Data
 from trimlab.errors import TrainingError, UnsupportedError, gist
@@ -21,8 +23,6 @@ from trimlab.records import Log, Model
 from trimlab.runtimes.export import to_onnx
 from trimlab.runtimes.session import open_session, run_batches
 from trimlab.steps import Context, Encoded, Encoding, Step
-from trimlab.steps.diagnosis import check_trained
-from trimlab.steps.origin import Baseline
 from trimlab.store import Store
 from trimlab.training import ranks
 from trimlab.training.device import seconds_a_step, seeded
@@ -123,8 +123,7 @@ class Maker:
         network = self.baseline.network(self.data.preprocess, self.data.classes)
         if not self.baseline.trained:
             return context.train(network, self.schedule)
-        settings = self.baseline.settings
-        check_trained(network, self.data, normalisation_given=bool(settings.mean or settings.std))
+        check_trained(network, self.data, self.baseline)
         return network
 
     def _context(self, node: Node) -> Context:

@@ -14,6 +14,15 @@ from trimlab.options import NonNegative, Positive
 
 FORMAT = 1
 RESULTS = "results.json"
+CORE_METHODS = ("prune", "distill", "mobilenet")
+#: The title of a table in a model's log.
+CHANNELS_KEPT = "Channels kept"
+#: The fields of a row that are averaged over seeds, and logged.
+FIGURES = (
+    *("val_accuracy", "test_accuracy", "val_balanced_accuracy", "test_balanced_accuracy"),
+    *("latency_ms", "latency_p95_ms", "speedup", "size_bytes", "size_ratio"),
+    *("params", "macs", "train_seconds"),
+)
 
 Interval = tuple[float, float]
 Table = list[dict[str, Any]]

@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from trimlab import options, steps
+from trimlab.baseline.origin import ModelSettings
 from trimlab.data.dataset import DataSettings
 from trimlab.errors import TrimlabError, suggest
 from trimlab.measure.latency import MeasureSettings
 from trimlab.options import MOST_CLASSES, NonNegative, Pixels
-from trimlab.records import Budget
-from trimlab.steps.origin import ModelSettings
+from trimlab.records import CORE_METHODS, Budget
 from trimlab.training.schedule import Schedule
 
 
@@ -70,7 +70,7 @@ class Settings:
     dry_run: bool = False
 
     # What `all` compares: each method's rows and the baseline, plain and in each encoding.
-    methods: tuple[str, ...] = ("prune", "distill", "mobilenet")
+    methods: tuple[str, ...] = CORE_METHODS
     encodings: tuple[str, ...] = ("int8",)
     recipes: tuple[tuple[Any, ...], ...] = ()
     controls: bool = False

@@ -90,13 +90,14 @@ class Store:
         self._set_aside(self.onnx_path(key).parent)
 
     def retire_if_stale(self, key: str, parent: str) -> None:
-        if self.has_model(key) and not self._follows(key, parent):
+        if self.has_model(key) and not self.follows(key, parent):
             with self.lock(key):
-                if self.has_model(key) and not self._follows(key, parent):
+                if self.has_model(key) and not self.follows(key, parent):
                     self._set_aside(self.weights_path(key).parent)
                     self.retire_model(key)
 
-    def _follows(self, key: str, parent: str | None) -> bool:
+    def follows(self, key: str, parent: str | None) -> bool:
+        """Whether it was made from the parent's present file."""
         return parent is None or self.model(key).made_from == self.model(parent).sha256
 
     def model(self, key: str) -> Model:
@@ -127,7 +128,7 @@ class Store:
 
         def rooted(key: str | None) -> bool:
             return key is None or (
-                key in parents and rooted(parents[key]) and self._follows(key, parents[key])
+                key in parents and rooted(parents[key]) and self.follows(key, parents[key])
             )
 
         return [self.model(key) for key in parents if rooted(key)]

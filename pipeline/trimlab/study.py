@@ -1,6 +1,5 @@
 """From finished jobs to a measured, reported and logged study."""
 
-import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -8,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from trimlab.console import say, show_table
 from trimlab.errors import TrimlabError
 from trimlab.job import Job
 from trimlab.measure.latency import machine
+from trimlab.preview import preview
 from trimlab.records import Model, Results
 from trimlab.report import terminal
 from trimlab.report.folder import ReportFolder
@@ -59,7 +58,7 @@ def run_jobs(jobs: Sequence[Job], work: Work = train_in_turn) -> list[Outcome]:
         job.store.finished(job.study.id)  # refuses what a newer trimlab stored
         job.check()
     if jobs[0].settings.dry_run:
-        _preview(jobs)
+        preview(jobs)
         return []
     for folder in (*reports, *(job.store.root for job in jobs)):
         _require_writable(folder)
@@ -74,30 +73,6 @@ def run_jobs(jobs: Sequence[Job], work: Work = train_in_turn) -> list[Outcome]:
     if not outcomes:
         raise TrimlabError(f"No model was made: {next(iter(jobs[0].failed.values()))}.")
     return outcomes
-
-
-def _preview(jobs: Sequence[Job]) -> None:
-    lines, total = {}, 0.0
-    for job in jobs:
-        for node in job.nodes:
-            if node.key in lines:
-                continue
-            finished = job.store.has_model(node.key)
-            seconds = 0.0 if finished else job.maker.rough_seconds(node)
-            action = "reuse" if finished else "train" if seconds else "make"
-            lines[node.key] = [
-                job.study.name,
-                node.name,
-                action,
-                _rough(seconds) if seconds else "",
-            ]
-            total += seconds
-    show_table(["Study", "Model", "Action", "Rough time"], lines.values(), text_columns=3)
-    say(f"Dry run: nothing was trained. Training would take about {_rough(total)}.")
-
-
-def _rough(seconds: float) -> str:
-    return f"{math.ceil(seconds)} s" if seconds < 90 else f"{seconds / 60:.0f} min"
 
 
 def report_folders(jobs: Sequence[Job]) -> dict[Path, Job]:
@@ -128,14 +103,21 @@ def _report(jobs: Sequence[Job], models: list[Model], folder: Path) -> Results:
     stored = ReportFolder(folder).stored()
     measured = measure(job, models, stored.sitting if stored else None)
     names = {model.name for model in measured.models}
+    skipped = {name: cause for own in jobs for name, cause in own.skipped.items()}
+    failed = {name: cause for own in jobs for name, cause in own.failed.items()}
+    if stored and stored.study.id == job.study.id and not job.chains:
+        # It tried no recipe, so what went wrong with them still stands.
+        made = {model.name for model in models}
+        skipped |= {name: cause for name, cause in stored.skipped.items() if name not in made}
+        failed |= {name: cause for name, cause in stored.failed.items() if name not in made}
     results = assemble(
         job.study,
         measured.models,
         measured.sitting,
         measured.predictions,
         job.settings.budget,
-        skipped=measured.left_out | {k: v for own in jobs for k, v in own.skipped.items()},
-        failed={k: v for own in jobs for k, v in own.failed.items()},
+        skipped=measured.left_out | skipped,
+        failed=failed,
         controls=[c for c in store.controls(job.study.id) if {c.row, c.control} <= names],
         searches=summaries(job, measured.models),
     )

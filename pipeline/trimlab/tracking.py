@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 from trimlab.console import program, progress_bar, say, warn
 from trimlab.errors import gist
 from trimlab.files import digest, write_text
-from trimlab.records import RESULTS, Results, Row
+from trimlab.records import FIGURES, RESULTS, Results, Row
 from trimlab.report.charts import PLOTS
 from trimlab.report.comparison import Comparison
 from trimlab.report.folder import DRAWN, WEB_PAGE, ReportFolder
@@ -25,11 +25,6 @@ from trimlab.report.spreadsheet import figures
 from trimlab.report.sweeps import settings_by_step
 from trimlab.settings import WandbSettings
 
-FIGURES = (
-    *("val_accuracy", "test_accuracy", "val_balanced_accuracy", "test_balanced_accuracy"),
-    *("latency_ms", "latency_p95_ms", "speedup", "size_bytes", "packed_bytes"),
-    *("params", "macs", "train_seconds"),
-)
 _CONNECT_SECONDS, _UPLOAD_SECONDS = 20, 600
 
 
@@ -94,7 +89,9 @@ class Tracker:
             for number, epoch in enumerate(row.log.curve, 1):
                 curve = {f"curve/{key}": value for key, value in asdict(epoch).items()}
                 run.log({"epoch": number, **curve})
-            run.log({figure: getattr(row, figure) for figure in FIGURES} | row.log.figures)
+            run.log(
+                {name: getattr(row, name) for name in (*FIGURES, "packed_bytes")} | row.log.figures
+            )
             parent = row.parent and _artifact_name(results.row(row.parent))
             if parent and self.mode == "online":
                 # The parent is not on the server if it was logged offline and never synced.

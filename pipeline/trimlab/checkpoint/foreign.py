@@ -34,7 +34,9 @@ def load_into(module: nn.Module, path: Path) -> None:
     faults = {"Missing": missing, "Not in the model": extra, "Of another shape": misshapen}
     if lines := [f"  {fault}: {listed(keys)}" for fault, keys in faults.items() if keys]:
         advice = "Name the network that it was trained as"
-        if 0 < len(misshapen) <= 2 and not missing + extra:
+        if any("pos_embed" in fault for fault in misshapen):
+            advice += ", and set data.size to the side that it was trained at"
+        elif 0 < len(misshapen) <= 2 and not missing + extra:
             advice += "; if it has other classes than the data, list them all in model.classes"
         raise TrimlabError("\n".join([f"{path} does not fit the model.", *lines, advice + "."]))
     own.update({key: found[key] for key in own if key in found})  # keeps the dict's metadata

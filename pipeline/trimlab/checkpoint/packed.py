@@ -20,11 +20,12 @@ from trimlab.options import MOST_PIXELS
 from trimlab.records import FORMAT, require_format
 
 MAGIC = b"TRIMLAB\0"
-# A file may claim no more than these; the reader allocates nothing beyond them.
+# A file may claim no more than these. A value of eight bytes counts twice.
 MOST_VALUES = 2**29
 MOST_HEADER_BYTES = 2**24
 MOST_FILE_BYTES = 2**31
-_MOST_DEPTH = 64
+_MOST_DEPTH, _MOST_EDITS = 64, 10_000
+_GAPS_AT_ONCE = 2**20
 _PREFIX = struct.Struct("<8sIII")  # magic, format, header bytes, CRC-32 of all that follows
 _SKIP = 255  # a gap that only moves on, for runs of zeros too long for one byte
 
@@ -72,12 +73,18 @@ def unpack(content: bytes, path: Path) -> tuple[dict[str, Any], weights.Tensors]
         zlib.decompressobj().decompress(content[_PREFIX.size : at], MOST_HEADER_BYTES)
     )
     shapes = [entry[2] for entry in header["tensors"]]
-    if any(side < 0 for s in shapes for side in s) or sum(map(math.prod, shapes)) > MOST_VALUES:
+    types = [np.dtype(entry[1]) for entry in header["tensors"]]
+    if any(kind.kind not in "biuf" or kind.itemsize > 8 for kind in types):
+        raise ValueError("it holds tensors that are not of plain numbers")
+    values = (math.prod(s) * max(1, t.itemsize // 4) for s, t in zip(shapes, types, strict=True))
+    if any(type(side) is not int or side < 0 for s in shapes for side in s) or (
+        sum(values) > MOST_VALUES
+    ):
         raise ValueError(f"it claims more than {MOST_VALUES:,} weights")
     tensors = {}
     for name, dtype, shape, lengths in header["tensors"]:
         count, streams = math.prod(shape), []
-        width = min(np.dtype(dtype).itemsize, 8)
+        width = np.dtype(dtype).itemsize
         most = (
             [width * count] if len(lengths) == 1 else [256 * width, count, count + count // _SKIP]
         )
@@ -95,6 +102,8 @@ def _check_claims(description: dict[str, Any]) -> None:
     sides = [blueprint.size, description["resolution"], description["preprocess"]["crop"]]
     if not all(0 < side <= MOST_PIXELS for side in sides) or blueprint.channels not in (1, 3):
         raise ValueError(f"it claims images above {MOST_PIXELS} pixels, or of odd channels")
+    if len(description["edits"]) > _MOST_EDITS:
+        raise ValueError(f"it claims more than {_MOST_EDITS:,} changed layers")
     arguments = [blueprint.options, *(edit.get("arguments", {}) for edit in description["edits"])]
     repeats = [v for own in arguments for k, v in own.items() if k == "depth" or "_layers" in k]
     if max(repeats, default=0) > _MOST_DEPTH:
@@ -125,9 +134,13 @@ def _array(streams: list[bytes], dtype: np.dtype, count: int) -> np.ndarray:
         return planes.T.flatten().view(dtype)
     codebook = np.frombuffer(streams[0], dtype)
     codes, gaps = (np.frombuffer(stream, np.uint8) for stream in streams[1:])
-    places = np.cumsum(np.where(gaps == _SKIP, _SKIP, gaps.astype(np.int64) + 1)) - 1
-    flat = np.zeros(count, dtype)
-    flat[places[gaps != _SKIP]] = codebook[codes]
+    flat, last = np.zeros(count, dtype), -1
+    # In parts, as a place takes eight times the memory of its gap.
+    for part in np.split(gaps, range(_GAPS_AT_ONCE, len(gaps), _GAPS_AT_ONCE)):
+        steps = np.where(part == _SKIP, _SKIP, part.astype(np.int64) + 1)
+        places = (last + np.cumsum(steps))[part != _SKIP]
+        flat[places] = codebook[codes[: len(places)]]
+        codes, last = codes[len(places) :], last + int(steps.sum())
     return flat
 
 

@@ -18,12 +18,13 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig
 
 from trimlab import plan
+from trimlab.baseline.origin import Baseline
 from trimlab.cli.overrides import CONF, Command
 from trimlab.console import say, warn
 from trimlab.errors import TrimlabError, gist
-from trimlab.job import Job, load_data
+from trimlab.job import Job
+from trimlab.loading import load_data
 from trimlab.settings import read_settings
-from trimlab.steps.origin import Baseline
 from trimlab.store import Store
 from trimlab.training.device import keep_freed_memory
 
@@ -40,7 +41,7 @@ def fan_out(command: Command, jobs: Sequence[Job]) -> None:
             branches: dict[str, list[str]] = defaultdict(list)
             for node in job.nodes:
                 wanted = (node.parent is not None) == depth and job.root.name not in job.failed
-                if wanted and node.key not in claimed and not job.store.has_model(node.key):
+                if wanted and node.key not in claimed and job.lacks(node):
                     claimed.add(node.key)
                     branches[node.lineage()[depth].key] += [n.key for n in node.lineage()]
             tasks |= {keys[-1]: (values, keys) for keys in branches.values()}
@@ -76,12 +77,22 @@ def _launch(command: Command, tasks: list[Task], store: Store) -> dict[str, str]
         say(f"Launching {len(tasks)} job(s). Their logs go to {logs}.")
         try:
             returns = launcher.launch([[f"+task={n}"] for n in range(len(tasks))], 0)
-            return {key: cause for done in returns for key, cause in done.return_value.items()}
         except Exception as error:  # each launcher has its own kinds
             cause = f"its job was lost or had not ended ({gist(error)}); the same command goes on"
-    # A launcher gives up at its first lost job. Those that still train hold the folder's lock.
-    with store.alone():
-        return {key: cause for _, keys in tasks for key in keys if not store.has_model(key)}
+            # It gives up at its first lost job. Those that still train hold the folder's lock.
+            with store.alone():
+                return _unmade(tasks, store, cause)
+    causes = {}
+    for task, done in zip(tasks, returns, strict=True):
+        try:
+            causes |= done.return_value
+        except Exception as error:  # what the worker met outside any one model
+            causes |= _unmade([task], store, gist(error).removesuffix("."))
+    return causes
+
+
+def _unmade(tasks: list[Task], store: Store, cause: str) -> dict[str, str]:
+    return {key: cause for _, keys in tasks for key in keys if not store.has_model(key)}
 
 
 def _work(stage: str, tasks: list[Task], config: DictConfig) -> dict[str, str]:

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from trimlab import options, plan, steps
+from trimlab.baseline.origin import Baseline
 from trimlab.bundle import read_timings, write_bundle
 from trimlab.cli.keys import check_keys, reads, refuse_unused, trains
 from trimlab.cli.launch import fan_out
@@ -16,14 +17,14 @@ from trimlab.errors import TrimlabError, suggest
 from trimlab.handover import hand_over, hand_over_untouched
 from trimlab.housekeeping import keep_house
 from trimlab.inspection import inspect_model
-from trimlab.job import Job, load_data
+from trimlab.job import Job
+from trimlab.loading import load_data
 from trimlab.measure.latency import MeasureSettings
 from trimlab.paper import write_tables
 from trimlab.records import Budget, Results
 from trimlab.report import terminal
 from trimlab.report.folder import ReportFolder
 from trimlab.settings import Settings, read_settings
-from trimlab.steps.origin import Baseline
 from trimlab.study import Work, report_folders, run_jobs, search_in_turn, train_in_turn
 from trimlab.training import ranks
 from trimlab.training.device import keep_freed_memory

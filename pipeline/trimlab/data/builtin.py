@@ -2,9 +2,11 @@
 
 import gzip
 import zlib
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock
 
 from trimlab.data.pictures import SPLITS, ArrayPictures, Listing
 from trimlab.errors import TrimlabError, gist
@@ -51,7 +53,9 @@ def _torchvision(name: str, root: Path, *, train: bool, download: bool):  # type
     from torchvision import datasets
 
     try:
-        return getattr(datasets, name)(root, train=train, download=download)
+        # Jobs that share an artifacts folder would write to the same archive.
+        with FileLock(root / "download.lock") if download else nullcontext():
+            return getattr(datasets, name)(root, train=train, download=download)
     except (RuntimeError, OSError) as error:
         if download:
             raise TrimlabError(

@@ -2,10 +2,11 @@
 
 import hashlib
 import json
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -23,7 +24,8 @@ from trimlab.records import FORMAT
 
 _WINDOW = 256  # pictures in memory at once
 _DIGEST_BYTES = 16
-_FORM_FILES = ("pixels", "digests", "unreadable.json")
+_CONTENTS, _CHECKSUMS = ("pixels", "digests", "unreadable.json"), "checksums.json"
+_FORM_FILES = (*_CONTENTS, _CHECKSUMS)
 #: Ours, in a `pixels-*` folder.
 PIXEL_FILES = ("survey.json", *(f"*/{name}" for name in _FORM_FILES))
 
@@ -79,6 +81,8 @@ class ImageCache:
 
     def decode(self, preprocess: Preprocess, indices: np.ndarray | None = None) -> Decoded:
         chosen = np.arange(len(self.pictures)) if indices is None else indices
+        if self.pictures.framed:
+            preprocess = replace(preprocess, resize=preprocess.crop)
         folder = self.folder / digest(asdict(preprocess), chosen.tobytes())
         if folder not in self._mapped:
             self._mapped[folder] = self._decode(folder, preprocess, chosen, indices is not None)
@@ -91,11 +95,11 @@ class ImageCache:
         shape = (len(chosen), preprocess.crop, preprocess.crop, preprocess.channels)
         with FileLock(self.root / "decoding.lock"):
             if folder.exists():
-                try:
-                    return _mapped(folder, shape)
-                except (ValueError, FileNotFoundError):
-                    warn(f"{folder} is damaged, so its images are decoded again.")
-                    remove_own(folder, _FORM_FILES)
+                with suppress(ValueError, FileNotFoundError):
+                    if json.loads((folder / _CHECKSUMS).read_bytes()) == _checksums(folder):
+                        return _mapped(folder, shape)
+                warn(f"{folder} is damaged, so its images are decoded again.")
+                remove_own(folder, _FORM_FILES)
             self._drop_outdated()
             with staged(folder) as temporary:
                 unreadable = self._write(temporary, preprocess, chosen.tolist())
@@ -104,7 +108,7 @@ class ImageCache:
                     raise TrimlabError(
                         f"{self.pictures.name(unreadable[0])} can no longer be read. Run again."
                     )
-        return _mapped(folder, shape)
+            return _mapped(folder, shape)
 
     def _read_headers(self) -> Survey:
         modes, sides = set(), []
@@ -134,6 +138,7 @@ class ImageCache:
                 pixels.write(result[0])
                 digests.write(result[1])
         (folder / "unreadable.json").write_text(json.dumps(unreadable))
+        (folder / _CHECKSUMS).write_text(json.dumps(_checksums(folder)))
         return [index for index, _ in unreadable]
 
     def _each(
@@ -156,12 +161,16 @@ class ImageCache:
                 yield from chain.from_iterable(spread(lambda part: [*map(attempt, part)], parts))
 
     def _drop_outdated(self) -> None:
-        for folder in self.root.glob("pixels-*"):
+        for folder in self.root.glob(f"pixels-{FORMAT}-*"):
             if folder != self.folder:
                 remove_own(folder, PIXEL_FILES)
         for left_over in self.folder.glob(PARTIAL):
             if left_over.is_dir():
                 remove_own(left_over, _FORM_FILES)
+
+
+def _checksums(folder: Path) -> dict[str, int]:
+    return {name: zlib.crc32(np.memmap(folder / name, mode="r").data) for name in _CONTENTS}
 
 
 def _mapped(folder: Path, shape: tuple[int, ...]) -> Decoded:

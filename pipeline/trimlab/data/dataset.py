@@ -115,7 +115,7 @@ def prepare(
     cache: ImageCache,
     settings: DataSettings,
     preprocess: Preprocess,
-    classes: Sequence[str] | None,
+    classes: tuple[str, ...],
     *,
     trained: bool,
 ) -> Data:
@@ -126,8 +126,7 @@ def prepare(
             "its held-out images as a val or test split, or say that it has seen none of them: "
             "data.unseen=true (unseen=True in Python)."
         )
-    names = _class_order(listing, classes, trained)
-    number = {name: position for position, name in enumerate(names)}
+    number = {name: position for position, name in enumerate(classes)}
     labels = np.array([number[label] for label in listing.labels])
     if isinstance(listing.pictures, ArrayPictures):
         order, splits = np.arange(len(labels)), np.array(listing.splits)
@@ -150,13 +149,18 @@ def prepare(
         _report_copies(listing, order, digests, splits)
         content = decoded.digests[order].tobytes()
     parts = [Split(order[splits == split], labels[order[splits == split]]) for split in SPLITS]
-    _check_sizes(names, *parts)
+    _check_sizes(classes, *parts)
     fingerprint = digest(
-        content, labels[order].tobytes(), splits.tolist(), names, asdict(preprocess), settings.flip
+        content,
+        labels[order].tobytes(),
+        splits.tolist(),
+        classes,
+        asdict(preprocess),
+        settings.flip,
     )
     train, val, test = parts
     return Data(
-        listing.name, names, preprocess, settings.flip, fingerprint, train, val, test, cache
+        listing.name, classes, preprocess, settings.flip, fingerprint, train, val, test, cache
     )
 
 
@@ -164,7 +168,7 @@ def _uncropped(preprocess: Preprocess) -> Preprocess:
     return preprocess if preprocess.small else replace(preprocess, crop=preprocess.resize)
 
 
-def _class_order(listing: Listing, given: Sequence[str] | None, trained: bool) -> tuple[str, ...]:
+def class_order(listing: Listing, given: Sequence[str] | None, trained: bool) -> tuple[str, ...]:
     present = sorted(set(listing.labels))
     if len(present) < 2:
         raise TrimlabError(

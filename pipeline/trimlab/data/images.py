@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 
 # Up to this side, networks keep their early resolution and augmentation moves whole pixels.
 SMALL = 64
+_MOST_RESIZED = 2**26  # pixels, before the crop
 GREY_MODES = {"1", "L", "LA", "I", "I;16", "I;16L", "I;16B", "F"}
 # Pillow cannot open these, but they are pictures: they must be named, not passed over.
 _FOREIGN_SUFFIXES = {".heic", ".heif", ".jxl", ".cr2", ".cr3", ".nef", ".arw", ".dng", ".dcm"}
@@ -42,6 +43,8 @@ class Preprocess:
             self.resize if self.squash else self.resize * side // min(image.size)
             for side in image.size
         )
+        if width * height > _MOST_RESIZED:
+            raise ValueError(f"it is too long and thin: {image.width}×{image.height} pixels")
         image = image.resize((width, height), Image.Resampling[self.interpolation.upper()])
         left, top = round((width - self.crop) / 2), round((height - self.crop) / 2)
         image = image.crop((left, top, left + self.crop, top + self.crop))

@@ -27,6 +27,8 @@ SPLIT_NAMES = {
 class Pictures(ABC):
     #: Whether several threads may call `open` at once.
     parallel = True
+    #: They were resized and cropped already, so the model is to see the whole of each.
+    framed = False
 
     @abstractmethod
     def __len__(self) -> int: ...

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -21,14 +22,13 @@ Line = tuple[int, list[str]]
 def read_table(file: Path, label_column: str | None = None) -> Listing:
     """Paths are relative to the file's folder. A `split` column is optional."""
     lines = _lines(file)
-    first = next((at for at, (_, cells) in enumerate(lines) if _paths_in(cells)), None)
-    if first is None:
+    if not any(_paths_in(cells) for _, cells in lines):
         raise TrimlabError(
             f"{file} has no row with an image path and a label. "
             "Its rows should look like: photos/001.jpg,cat"
         )
-    titles = _titles(lines[:first])
-    rows = [line for line in lines[first:] if [_plain(cell) for cell in line[1]] != titles]
+    titles, below = _header_and_rows(lines)
+    rows = [line for line in below if [_plain(cell) for cell in line[1]] != titles]
     columns = _columns(file, titles, [cells for _, cells in rows], label_column)
     entries: dict[tuple[Path, str], str] = {}
     for number, cells in rows:
@@ -40,7 +40,7 @@ def read_table(file: Path, label_column: str | None = None) -> Listing:
             raise TrimlabError(f"{where} has more cells than the header. Quote cells with commas.")
         if columns[2] is not None and split.lower() not in SPLIT_NAMES:
             raise TrimlabError(f"{where}: the split {split!r} is not train, val or test.")
-        path = file.parent / name.replace("\\", "/")
+        path = file.parent / _path(name)
         earlier = entries.setdefault((path, SPLIT_NAMES.get(split.lower(), "")), label)
         if earlier != label:
             raise TrimlabError(f"{where}: {name} is both {earlier!r} and {label!r}. Keep one.")
@@ -58,7 +58,13 @@ def _lines(file: Path) -> list[Line]:
         readings = [_split(text, delimiter) for delimiter in DELIMITERS]
     except (UnicodeDecodeError, csv.Error):
         raise TrimlabError(f'{file} is not UTF-8 text. Save it as "CSV UTF-8".') from None
-    return max(readings, key=lambda lines: sum(bool(_paths_in(cells)) for _, cells in lines))
+
+    def merit(lines: list[Line]) -> tuple[int, int]:
+        paths = [cells[found[0]] for _, cells in lines if (found := _paths_in(cells))]
+        # A decimal comma frees as many as the semicolon does, but they lead nowhere.
+        return len(paths), sum(os.path.exists(file.parent / _path(p)) for p in paths[:20])  # noqa: PTH110
+
+    return max(readings, key=merit)
 
 
 def _split(text: str, delimiter: str) -> list[Line]:
@@ -70,13 +76,24 @@ def _split(text: str, delimiter: str) -> list[Line]:
 def _paths_in(cells: list[str]) -> list[int]:
     if sum(map(bool, cells)) < 2:
         return []
-    return [at for at, cell in enumerate(cells) if is_image(Path(cell.replace("\\", "/")))]
+    return [at for at, cell in enumerate(cells) if is_image(_path(cell))]
 
 
-def _titles(preamble: list[Line]) -> list[str]:
-    """The header is the last row above the data with two cells; titles and notes have one."""
-    headers = [cells for _, cells in preamble if sum(map(bool, cells)) >= 2]
-    return [_plain(cell) for cell in headers[-1]] if headers else []
+def _path(cell: str) -> Path:
+    return Path(cell.replace("\\", "/"))
+
+
+def _header_and_rows(lines: list[Line]) -> tuple[list[str], list[Line]]:
+    """Above the first path, headings and notes have one cell. Of the other rows there, the header
+    is the last with a known title, or else the last."""
+    first = next(at for at, line in enumerate(lines) if any(map(is_image, map(_path, line[1]))))
+    wide = [line for line in lines[:first] if sum(map(bool, line[1])) >= 2]
+    if not wide:
+        return [], lines[first:]
+    titles = [[_plain(cell) for cell in cells] for _, cells in wide]
+    known = [at for at, own in enumerate(titles) if {*own} & {*PATH_TITLES, *LABEL_TITLES}]
+    header = max(known, default=len(wide) - 1)
+    return titles[header], [*wide[header + 1 :], *lines[first:]]
 
 
 def _plain(title: str) -> str:
@@ -95,7 +112,7 @@ def _columns(
     def titled(names: tuple[str, ...]) -> list[int]:
         return [at for at, title in enumerate(titles) if title in names]
 
-    with_paths = _paths_in(rows[0])
+    with_paths = next(filter(None, map(_paths_in, rows)))
     path = next((at for at in titled(PATH_TITLES) if at in with_paths), with_paths[0])
     others = [
         at

@@ -1,29 +1,35 @@
 """Pictures from torch Datasets of (image, label) pairs."""
 
 import uuid
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import torch
 from PIL import Image
 from torch.utils.data import ConcatDataset, Dataset, Subset
 
-from trimlab.data.images import as_seen
+from trimlab.data.images import Interpolation, as_seen
 from trimlab.data.pictures import SPLIT_NAMES, Listing, Pictures
 from trimlab.errors import TrimlabError, suggest
+from trimlab.options import MOST_PIXELS
 
 # Room for rounding after normalisation is undone.
 _SLACK = 0.02
+_MODES = get_args(Interpolation)
 
 
 class DatasetPictures(Pictures):
     parallel = False
 
-    def __init__(self, items: ConcatDataset, mean: Sequence[float], std: Sequence[float]) -> None:
-        self.items = items
+    def __init__(
+        self, sets: Mapping[str, Dataset], mean: Sequence[float], std: Sequence[float]
+    ) -> None:
+        self.sets = sets
+        self.items: ConcatDataset = ConcatDataset(sets.values())
         self.mean, self.std = (torch.tensor(values).view(-1, 1, 1) for values in (mean, std))
 
     def __len__(self) -> int:
@@ -32,6 +38,36 @@ class DatasetPictures(Pictures):
     @cached_property
     def signature(self) -> str:
         return uuid.uuid4().hex  # a Dataset cannot say whether it changed
+
+    def name(self, index: int) -> str:
+        starts = [0, *self.items.cumulative_sizes]
+        at = bisect_right(starts, index) - 1
+        return f"{[*self.sets][at] or 'dataset'}[{index - starts[at]}]"
+
+    def common_side(self) -> int | None:
+        """Square images of one size have been through the Dataset's own resize and crop."""
+        sizes = set()
+        for index in range(0, len(self), len(self) // 32 + 1):
+            with suppress(OSError):
+                sizes.add(self.header(index)[1])
+        (width, height), *others = sizes or [(0, 1)]
+        return width if not others and width == height <= MOST_PIXELS else None
+
+    def resizing(self, side: int) -> dict[str, Any]:
+        """How the transform made them `side` pixels wide, for the file to do the same."""
+        from torchvision.transforms import Resize, v2
+
+        # Held-out images come first: training often has a random crop in its place.
+        for name in sorted(self.sets, key=lambda name: name.lower().startswith("train")):
+            transform = getattr(_whole(self.sets[name]), "transform", None)
+            for part in getattr(transform, "transforms", [transform]):
+                if isinstance(part, Resize | v2.Resize) and part.size:
+                    sides, how = np.ravel(part.size).tolist(), part.interpolation
+                    if side <= min(sides) == max(sides) <= MOST_PIXELS:
+                        found = {"resize": sides[0], "squash": len(sides) == 2}
+                        mode = getattr(how, "value", how)
+                        return found | ({"interpolation": mode} if mode in _MODES else {})
+        return {"resize": side}
 
     def item(self, index: int) -> Any:
         # Seeded, so that a random transform gives the same picture in every run.
@@ -77,7 +113,7 @@ def read_datasets(
     items: ConcatDataset = ConcatDataset(sets.values())
     # A Dataset may give plain [0, 1] images to a model that wants them normalised.
     plain = not (mean or std) or _in_unit_range(items)
-    pictures = DatasetPictures(items, *([[0], [1]] if plain else [mean or [0], std or [1]]))
+    pictures = DatasetPictures(sets, *([[0], [1]] if plain else [mean or [0], std or [1]]))
     own = [_class_names(dataset) for dataset in sets.values()]
     sizes = np.diff([0, *items.cumulative_sizes])
     labels: list[str] = []
@@ -106,10 +142,12 @@ def _in_unit_range(items: ConcatDataset) -> bool:
     return True
 
 
+def _whole(dataset: Dataset) -> Dataset:
+    return _whole(dataset.dataset) if isinstance(dataset, Subset) else dataset
+
+
 def _class_names(dataset: Dataset) -> list[str]:
-    while isinstance(dataset, Subset):
-        dataset = dataset.dataset
-    return [str(name) for name in getattr(dataset, "classes", ())]
+    return [str(name) for name in getattr(_whole(dataset), "classes", ())]
 
 
 def _label(target: Any, own: Sequence[str], given: Sequence[str] | None) -> str:

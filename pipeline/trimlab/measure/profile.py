@@ -11,10 +11,9 @@ import numpy as np
 import onnx
 
 from trimlab.measure.latency import MeasureSettings
-from trimlab.runtimes.session import INPUT, open_session
+from trimlab.runtimes.session import INPUT, WEIGHTED_OPERATORS, open_session
 
 RUNS = 30
-_WEIGHTED = ("Conv", "Gemm", "MatMul")
 
 
 def time_by_layer(
@@ -40,7 +39,7 @@ def time_by_layer(
         # The optimiser names a fused node after the node or the tensor that it replaces.
         stem = name.removeprefix("fused ").removesuffix("_nchwc").partition("/")[0]
         stem = re.sub(r"(_quant)?(_token_\d+)?$", "", stem)
-        if operator.endswith(_WEIGHTED) and stem in owners:
+        if operator.endswith(WEIGHTED_OPERATORS) and stem in owners:
             by_layer[owners[stem]] += statistics.median(times)
         else:
             by_operator[operator] += statistics.median(times)
@@ -52,11 +51,13 @@ def _owners(graph: onnx.GraphProto) -> dict[str, str]:
     owners: dict[str, str] = {}
     # The exporter's own names are left on products of two activations.
     layers = {
-        n.name for n in graph.node if n.op_type in _WEIGHTED and not n.name.startswith("node_")
+        n.name
+        for n in graph.node
+        if n.op_type in WEIGHTED_OPERATORS and not n.name.startswith("node_")
     }
     for node in graph.node:
         earlier = [owners[name] for name in node.input if name in owners]
-        if node.name in layers or (earlier and node.op_type not in _WEIGHTED):
+        if node.name in layers or (earlier and node.op_type not in WEIGHTED_OPERATORS):
             owner = node.name if node.name in layers else earlier[0]
             owners.update(dict.fromkeys([node.name, *node.output], owner))
     return owners

@@ -1,5 +1,6 @@
 """The sets of channels that can leave a network together, found with Torch-Pruning."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,7 +11,11 @@ from typing import Any
 import torch
 from torch import nn
 
+from trimlab.errors import UnsupportedError, gist
 from trimlab.networks.network import Network, is_depthwise
+
+#: Floats in an AVX-512 register.
+ALIGN = 16
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,11 @@ class Channels:
     def width(self) -> int:
         return len(self.scores) * self.block
 
+    def unit(self, align: int = ALIGN) -> int:
+        """The step between its allowed widths."""
+        unit = math.lcm(self.block, align)
+        return self.block if self.block > 1 and unit >= self.width else unit
+
     def keep_strongest(self, width: int) -> None:
         gone = self.scores.argsort(stable=True)[: max(0, self.width - width) // self.block, None]
         if len(gone):
@@ -43,6 +53,20 @@ def prunable_channels(network: Network, norm: int) -> Iterator[list[Channels]]:
     heads = [_heads(name, m, norm) for name, m in network.body.named_modules() if _has_heads(m)]
     with _grouped_as_depthwise(network) as grouped:
         yield [*_coupled(network, norm, grouped), *heads]
+
+
+@contextmanager
+def cutting(network: Network, norm: int) -> Iterator[list[Channels]]:
+    """`prunable_channels`, raising UnsupportedError if the removals break the network."""
+    try:
+        with prunable_channels(network, norm) as found:
+            yield found
+    except UnsupportedError:
+        raise
+    except Exception as error:  # its tracing fails in many ways
+        raise UnsupportedError(f"Torch-Pruning cannot prune it: {gist(error)}") from None
+    if not network.runs():
+        raise UnsupportedError(f"{network.title} no longer runs once its channels are removed")
 
 
 def _coupled(network: Network, norm: int, grouped: dict[nn.Module, nn.Conv2d]) -> list[Channels]:

@@ -105,6 +105,9 @@ class Network(nn.Module):
         """The convolutions and linear layers by name, in the order they run."""
         return {call.name: call.layer for call in self.calls(nn.Conv2d, nn.Linear)}
 
+    def classifier(self) -> nn.Conv2d | nn.Linear:
+        return [*self.layers().values()][-1]
+
     def calls(self, *kinds: type[nn.Module]) -> list["Call"]:
         """Run one image, and list the calls of layers of the given kinds."""
         names = {m: name for name, m in self.body.named_modules() if isinstance(m, kinds)}

@@ -6,12 +6,12 @@ from itertools import cycle, pairwise
 
 import numpy as np
 
+from trimlab.records import CORE_METHODS
 from trimlab.report import axes, wording
 from trimlab.report.blocks import Chart, Charts, Line, Point
 from trimlab.report.comparison import Comparison, Recipe
 from trimlab.report.results import pareto_front
 from trimlab.report.sweeps import Sweep, is_number, setting_text
-from trimlab.report.verdicts import CORE_METHODS
 
 PLOTS = LATENCY_PLOT, SIZE_PLOT, MACS_PLOT = (
     "accuracy-latency.png",

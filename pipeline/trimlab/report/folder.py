@@ -2,6 +2,7 @@
 
 import filecmp
 import zipfile
+import zlib
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -66,10 +67,13 @@ class ReportFolder:
         self._draw(Comparison(results, predictions))
 
     def predictions(self) -> Predictions:
-        if not (self.path / PREDICTIONS).exists():
-            raise TrimlabError(f"{self.path} lacks {PREDICTIONS}. Run `trimlab measure` again.")
-        with np.load(self.path / PREDICTIONS) as file:
-            return dict(file)
+        try:
+            with np.load(self.path / PREDICTIONS) as file:
+                return dict(file)
+        except (FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile, zlib.error):
+            raise TrimlabError(
+                f"{self.path / PREDICTIONS} is missing or damaged. Run `trimlab measure` again."
+            ) from None
 
     def judged_by(self, budget: Budget) -> Results:
         """The stored results under another budget."""

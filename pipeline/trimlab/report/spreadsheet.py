@@ -4,16 +4,12 @@ import csv
 import io
 from typing import Any
 
+from trimlab.records import FIGURES
 from trimlab.report.answer import answer
 from trimlab.report.comparison import Comparison, Recipe
 from trimlab.report.sweeps import Sweep, is_number, setting_text, sweeps
 from trimlab.report.tables import measurement
 
-_MEANS = (
-    *("val_accuracy", "test_accuracy", "val_balanced_accuracy", "test_balanced_accuracy"),
-    *("latency_ms", "latency_p95_ms", "speedup", "size_bytes", "size_ratio"),
-    *("params", "macs", "train_seconds"),
-)
 _MEASURED = ("images_per_second", "load_ms", "peak_memory_mb")
 
 
@@ -42,7 +38,7 @@ def _line(comparison: Comparison, recipe: Recipe, swept: list[Sweep]) -> dict[st
         "control": recipe in comparison.controls,
         "seeds": len(recipe.rows),
         "ship": comparison.named.onnx if chosen else None,
-        **{name: recipe.mean(name) for name in _MEANS},
+        **{name: recipe.mean(name) for name in FIGURES},
         "packed_bytes": recipe.mean("packed_bytes") or None,
         "val_sd": recipe.spread("val"),
         "test_sd": recipe.spread("test"),

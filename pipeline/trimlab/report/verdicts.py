@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
 
-from trimlab.records import Interval, Row
+from trimlab.records import CORE_METHODS, Interval, Row
 from trimlab.report import wording
 from trimlab.report.blocks import Block, Cell, Note, Table, figure
 from trimlab.report.choice import SAME_COST
 from trimlab.report.comparison import Comparison, Recipe, paired_seeds
 
-CORE_METHODS = ("prune", "distill", "mobilenet")
 _COSTS: dict[str, tuple[str, Callable[[float], str]]] = {
     "latency_ms": ("Fastest", wording.duration),
     "size_bytes": ("Smallest", wording.size),

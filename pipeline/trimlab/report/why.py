@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Callable
 
+from trimlab.records import CHANNELS_KEPT
 from trimlab.report import charts, wording
 from trimlab.report.blocks import Block, Cell, Charts, Heading, Note, Table
 from trimlab.report.comparison import Comparison, Recipe
 from trimlab.report.verdicts import core_recipes
 
-CHANNELS = "Channels kept"
 _LAYERS_SHOWN = 16
 
 
@@ -78,7 +78,7 @@ def _channels(comparison: Comparison) -> list[Block]:
     latency = comparison.named.latency_ms
     others = sorted(comparison.asked_for, key=lambda r: abs(r.mean("latency_ms") - latency))
     recipes = (*reversed(comparison.lineage(comparison.focus)), *others)
-    if not (row := next((r.first for r in recipes if r.first.log.tables.get(CHANNELS)), None)):
+    if not (row := next((r.first for r in recipes if r.first.log.tables.get(CHANNELS_KEPT)), None)):
         return []
     columns: dict[str, Callable[[dict], Cell | str]] = {
         "Layer": lambda entry: entry["layer"],
@@ -87,6 +87,6 @@ def _channels(comparison: Comparison) -> list[Block]:
         ),
     }
     return [
-        Heading(f"{CHANNELS} by {comparison.recipe_of(row).name}"),
-        Table.of(row.log.tables[CHANNELS], columns),
+        Heading(f"{CHANNELS_KEPT} by {comparison.recipe_of(row).name}"),
+        Table.of(row.log.tables[CHANNELS_KEPT], columns),
     ]

@@ -17,9 +17,8 @@ from trimlab.errors import UnsupportedError, gist
 from trimlab.networks.network import Network
 from trimlab.runtimes.layout import flatten_channels_last
 from trimlab.runtimes.metadata import write_metadata
-from trimlab.runtimes.session import INPUT, open_session, run_batches
+from trimlab.runtimes.session import INPUT, WEIGHTED_OPERATORS, open_session, run_batches
 
-WEIGHTED_OPERATORS = ("Conv", "Gemm", "MatMul")
 # Products of weights this small are denormal numbers, which a CPU multiplies many times slower.
 _NEGLIGIBLE = 1e-20
 

@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 from onnxruntime import quantization as ortq
 
-from trimlab.runtimes.export import WEIGHTED_OPERATORS, quietly
-from trimlab.runtimes.session import INPUT
+from trimlab.runtimes.export import quietly
+from trimlab.runtimes.session import INPUT, WEIGHTED_OPERATORS
 
 # These run in integers between two int8 layers. Any other operator stays in float: hard-swish
 # and squeeze-excite gates lose most of their range in 8 bits.

@@ -7,6 +7,7 @@ import numpy as np
 import onnxruntime as ort
 
 INPUT = "images"
+WEIGHTED_OPERATORS = ("Conv", "Gemm", "MatMul")
 
 
 def open_session(

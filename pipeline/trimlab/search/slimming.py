@@ -1,6 +1,5 @@
 """The baseline itself, less the blocks and channels that give least for their time."""
 
-import math
 from collections.abc import Mapping, Sequence
 from random import Random
 
@@ -14,7 +13,6 @@ from trimlab.search.ledger import Shape
 from trimlab.steps.prune import Prune
 from trimlab.steps.tailor import Tailor
 
-ALIGN = 16
 _SCALES = (1.0, 1.0, 0.85, 0.7, 0.55)
 _LEAST_SHARE = 0.03
 
@@ -43,7 +41,7 @@ class Slimming:
             return self.propose(random)
         found = self._channels_without(len(shape.settings.get("drop", ())))
         for at in random.choices(range(len(keep)), k=1 + len(keep) // 4):
-            unit = _unit(found[at])
+            unit = found[at].unit()
             units = max(keep[at] // unit + random.choice((-1, 1)), 1)
             keep[at] = min(units * unit, found[at].width)
         return Shape(self.name, shape.step, shape.settings | {"keep": keep})
@@ -80,7 +78,7 @@ def widths_within(
     allowed = share * sum(times.values())
 
     def narrower(at: int) -> int:
-        unit = _unit(found[at])
+        unit = found[at].unit()
         return (widths[at] - 1) // unit * unit
 
     def loss_per_ms(at: int) -> float:
@@ -128,8 +126,3 @@ def idle_blocks(network: Network, images: torch.Tensor) -> list[str]:
     blocks = likeness.keys() - stages
     outermost = [n for n in blocks if not any(n.startswith(f"{other}.") for other in blocks)]
     return sorted(outermost, key=lambda name: (-likeness[name], name))
-
-
-def _unit(channels: Channels) -> int:
-    unit = math.lcm(channels.block, ALIGN)
-    return channels.block if channels.block > 1 and unit >= channels.width else unit

@@ -1,7 +1,7 @@
 """Knowledge distillation (Hinton et al. 2015)."""
 
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Self
 
 from trimlab.errors import TrimlabError
 from trimlab.networks import stack, zoo
@@ -9,6 +9,7 @@ from trimlab.networks.network import Network
 from trimlab.options import Count, Share, Width, filled
 from trimlab.steps.base import Rival, Trained
 from trimlab.steps.students import PRETRAINED_STUDENT, PRETRAINED_STUDENTS, replacement, short_name
+from trimlab.training.distillation import Loss
 from trimlab.training.schedule import STUDENT_PACE, Situation
 
 _MANY_IMAGES = 32_000
@@ -19,7 +20,7 @@ class Distill(Trained):
     """Train a small student on the teacher's outputs. After another step, the student is that
     step's network, which recovers under the baseline's teaching."""
 
-    loss: Literal["labels", "hinton", "decoupled"] = "hinton"
+    loss: Loss = "hinton"
     #: "same", or a network as `zoo.identify` names it.
     student: str | None = None
     pretrained: bool | None = None

@@ -1,18 +1,18 @@
 """What the two factorisations share: replace layers, and say how well each was matched."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from trimlab.networks.factors import Factored
 from trimlab.networks.network import Network
 from trimlab.steps.base import Context, Trained
+from trimlab.training.distillation import Loss
 
 
 @dataclass(frozen=True, kw_only=True)
 class LayerFactoring(Trained):
     accepts = (None,)
 
-    loss: Literal["labels", "hinton", "decoupled"] = "hinton"
+    loss: Loss = "hinton"
 
     def factors(self, network: Network) -> dict[str, Factored]:
         raise NotImplementedError

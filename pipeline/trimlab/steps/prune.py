@@ -1,17 +1,17 @@
 """Structured magnitude pruning (Li et al. 2017)."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, Literal, Self
 
 import torch
 from pydantic import Field
 
-from trimlab.errors import UnsupportedError, gist, listed
-from trimlab.networks.channels import Channels, prunable_channels
+from trimlab.errors import UnsupportedError, listed
+from trimlab.networks.channels import ALIGN, Channels, cutting, prunable_channels
 from trimlab.networks.cost import count_macs
 from trimlab.networks.network import Network
 from trimlab.options import Count, Fraction
+from trimlab.records import CHANNELS_KEPT
 from trimlab.steps.base import Context, Rival, Trained
 from trimlab.training.schedule import Situation
 
@@ -28,8 +28,8 @@ class Prune(Trained):
     ranking: Literal["uniform", "global", "random"] = "uniform"
     #: More than one prunes gradually, and shares the epochs among the rounds.
     rounds: Annotated[int, Field(ge=1, le=100)] = 1
-    #: Kept widths are multiples of this, or half of it. 16 floats fill an AVX-512 register.
-    align: Count = 16
+    #: Kept widths are multiples of this, or half of it.
+    align: Count = ALIGN
 
     def resolve(self, situation: Situation) -> Self:
         return super().resolve(replace(situation, cut=True))
@@ -69,7 +69,7 @@ class Prune(Trained):
         )
         if whole := [name for name in before if after[name] == before[name]]:
             context.log.notes.append(f"Left whole, with align={self.align}: {listed(whole)}.")
-        context.log.tables["Channels kept"] = [
+        context.log.tables[CHANNELS_KEPT] = [
             {"layer": name, "before": before[name], "after": after[name]} for name in before
         ]
         return network
@@ -95,20 +95,13 @@ class Prune(Trained):
     def _cut(self, network: Network, ratio: float, original: dict[str, int]) -> dict[str, int]:
         """Prune until `ratio` of the `original` widths is gone, and return the widths left."""
         left = dict(original)
-        try:
-            with prunable_channels(network, self.norm) as found:
-                found = [channels for channels in found if channels.name in original]
-                for channels, wanted in zip(
-                    found, self._wanted(found, ratio, original), strict=True
-                ):
-                    left[channels.name] = kept = self.aligned(channels, wanted)
-                    if self.ranking == "random":
-                        channels.scores.uniform_()
-                    channels.keep_strongest(kept)
-        except Exception as error:  # its tracing fails in many ways
-            raise UnsupportedError(f"Torch-Pruning cannot prune it: {gist(error)}") from None
-        if not network.runs():
-            raise UnsupportedError(f"{network.title} no longer runs once its channels are removed")
+        with cutting(network, self.norm) as found:
+            found = [channels for channels in found if channels.name in original]
+            for channels, wanted in zip(found, self._wanted(found, ratio, original), strict=True):
+                left[channels.name] = kept = self.aligned(channels, wanted)
+                if self.ranking == "random":
+                    channels.scores.uniform_()
+                channels.keep_strongest(kept)
         return left
 
     def _wanted(self, found: list[Channels], ratio: float, original: dict[str, int]) -> list[float]:
@@ -122,9 +115,7 @@ class Prune(Trained):
 
     def aligned(self, channels: Channels, wanted: float) -> int:
         """The nearest allowed width; the narrower of two as near. Never none."""
-        unit = math.lcm(channels.block, self.align)
-        if channels.block > 1 and unit >= channels.width:
-            unit = channels.block
+        unit = channels.unit(self.align)
         # Below one full vector, half a vector is still faster.
         half = [unit // 2] if channels.block == 1 and 0 < unit // 2 < channels.width else []
         allowed = [*half, *range(unit, channels.width, unit), channels.width]

@@ -1,16 +1,18 @@
 """Pruning to a given shape, such as one that the search found."""
 
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Self
 
 from torch import nn
 
-from trimlab.errors import UnsupportedError, gist, listed
-from trimlab.networks.channels import prunable_channels
+from trimlab.errors import UnsupportedError, listed
+from trimlab.networks.channels import cutting
 from trimlab.networks.network import Network
 from trimlab.networks.resize import shrink_input
 from trimlab.options import Count, Share, filled
+from trimlab.records import CHANNELS_KEPT
 from trimlab.steps.base import Context, Trained
+from trimlab.training.distillation import Loss
 from trimlab.training.schedule import Situation
 
 
@@ -20,7 +22,7 @@ class Tailor(Trained):
 
     effort = 1.0
 
-    loss: Literal["labels", "hinton", "decoupled"] = "hinton"
+    loss: Loss = "hinton"
     #: The width left to each set of tied channels, in the order that they run.
     keep: tuple[Count, ...] = ()
     #: Blocks that keep their input's shape, by name.
@@ -35,7 +37,7 @@ class Tailor(Trained):
         return network
 
     def apply(self, network: Network, context: Context) -> Network:
-        context.log.tables["Channels kept"] = self._cut(network)
+        context.log.tables[CHANNELS_KEPT] = self._cut(network)
         if self.drop:
             context.log.notes.append(f"Removed {listed(self.drop, 20)}.")
         return self.recover(network, context)
@@ -53,16 +55,11 @@ class Tailor(Trained):
             shrink_input(network, self.scale)
         if not self.keep:
             return []
-        with prunable_channels(network, norm=1) as found:
+        with cutting(network, norm=1) as found:
             if len(found) != len(self.keep):
                 raise UnsupportedError(f"keep needs a width for each of {len(found)} channel sets")
-            try:
-                for channels, width in zip(found, self.keep, strict=True):
-                    channels.keep_strongest(width)
-            except Exception as error:  # Torch-Pruning fails in many ways
-                raise UnsupportedError(f"Torch-Pruning cannot prune it: {gist(error)}") from None
-        if not network.runs():
-            raise UnsupportedError(f"{network.title} no longer runs once its channels are removed")
+            for channels, width in zip(found, self.keep, strict=True):
+                channels.keep_strongest(width)
         return [
             {"layer": channels.name, "before": channels.width, "after": min(width, channels.width)}
             for channels, width in zip(found, self.keep, strict=True)

@@ -4,8 +4,10 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from tempfile import TemporaryFile
 from typing import Annotated, Literal
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from pydantic import Field
@@ -17,10 +19,12 @@ from trimlab.options import Count, NonNegative, Positive
 from trimlab.training.device import autocast
 from trimlab.training.loop import Objective
 
+Loss = Literal["labels", "hinton", "decoupled"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Guidance:
-    loss: Literal["labels", "hinton", "decoupled"] = "labels"
+    loss: Loss = "labels"
     teacher: Literal["baseline", "previous"] = "baseline"
     temperature: Positive = 4.0
     #: The teacher's share of the loss; the labels get the rest.
@@ -53,7 +57,7 @@ class Teacher:
     def __init__(self, network: Network, device: torch.device) -> None:
         self.network = network.copy().eval().requires_grad_(False).place(device)
         self.device, self.precision = device, autocast(network, device)
-        self._kept: dict[tuple, torch.Tensor] = {}
+        self._kept: dict[tuple, np.ndarray] = {}
         #: Spent on the kept outputs so far.
         self.seconds = 0.0
 
@@ -82,9 +86,14 @@ class Teacher:
                 Batch(view, at.numpy(), view.render(at.numpy(), size).to(self.device), at)
                 for at in everything
             )
-            self._kept[view.key] = torch.cat([self.run(part).cpu() for part in parts])
+            # Mapped from a file, so that memory does not grow with images times classes.
+            with TemporaryFile() as file:
+                file.writelines(self.run(part).cpu().numpy().tobytes() for part in parts)
+                file.flush()
+                logits = np.memmap(file, np.float32, "r")
+            self._kept[view.key] = np.asarray(logits).reshape(len(view.data.train), -1)
             self.seconds += time.perf_counter() - started
-        return self._kept[view.key][batch.positions].to(self.device)
+        return torch.from_numpy(self._kept[view.key][batch.positions]).to(self.device)
 
 
 class Distillation(Objective):

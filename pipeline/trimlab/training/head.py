@@ -21,7 +21,7 @@ _HARMLESS_DROP = 0.03
 def fit_classifier(network: Network, view: View, device: torch.device) -> None:
     """Before fine-tuning (Kumar et al. 2022): a random classifier would send large, meaningless
     gradients into the body, and undo its pretraining."""
-    classifier, positions = list(network.layers().values())[-1], _sample(view.data)
+    classifier, positions = network.classifier(), _sample(view.data)
     # In training mode, as batch norm will then see these images and not the pretraining's.
     features = _features(network.train(), view, positions, device)
     if features is not None and classifier.bias is not None:
@@ -58,7 +58,7 @@ def _features(
     network: Network, view: View, positions: np.ndarray, device: torch.device, turns: int = 0
 ) -> torch.Tensor | None:
     """The classifier's input, or None unless that is one vector for each image."""
-    classifier = list(network.layers().values())[-1]
+    classifier = network.classifier()
     seen: list[torch.Tensor] = []
     with (
         torch.no_grad(),

@@ -28,7 +28,7 @@ class Optimiser:
     ) -> None:
         self.weight_decay, self.dtype = schedule.weight_decay, dtype
         parameters = [*network.parameters(), *extra]
-        classifier = {*list(network.layers().values())[-1].parameters()}
+        classifier = {*network.classifier().parameters()}
         matrices = [
             weight
             for weight in parameters

@@ -4,7 +4,6 @@ import copy
 import inspect
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -68,7 +67,7 @@ class Baseline:
     def __init__(
         self, settings: ModelSettings, module: nn.Module | None = None, trained: bool = False
     ) -> None:
-        self.settings, self.module = settings, module
+        self.settings, self.module, self._built = settings, module, module
         self.checkpoint = settings.checkpoint and settings.checkpoint.expanduser()
         self.trained = trained or self.checkpoint is not None
         if self.checkpoint and not self.checkpoint.is_file():
@@ -77,11 +76,11 @@ class Baseline:
         by_default = settings.family in zoo.LIBRARIES and not self.trained
         self.pretrained = by_default if settings.pretrained is None else settings.pretrained
 
-    def preprocess(self, survey: Survey, size: int | None) -> Preprocess:
+    def preprocess(self, survey: Survey, size: int | None, classes: int) -> Preprocess:
         """What the baseline's file takes, given the images and the user's `data.size`."""
-        usual = self._habits.preprocess
+        usual = self._habits(classes).preprocess
         if self.family in zoo.OWN or self.family == "custom":
-            usual = replace(usual, channels=self._channels(survey))
+            usual = replace(usual, channels=self._channels(survey, classes))
         size = size or (max(survey.side, zoo.SMALLEST_SIDE) if survey.side <= SMALL else usual.crop)
         if size <= SMALL:
             # Grey images stay grey in the file; normalisation spreads them over three channels.
@@ -146,7 +145,14 @@ class Baseline:
             **self.describe(),
             "checkpoint": self.checkpoint and file_digest(self.checkpoint),
         }
-        return [described, *([_fingerprint(factory), asdict(self._habits)] if factory else [])]
+        own = [_fingerprint(factory), asdict(self._habits(classes))] if factory else []
+        return [described, *own]
+
+    def other_side(self, preprocess: Preprocess) -> int | None:
+        """The side that a library's network may have been fine-tuned at, on enlarged images."""
+        if self.family not in zoo.LIBRARIES or not preprocess.small or self.settings.resize:
+            return None
+        return zoo.habits(self.family, self.name).preprocess.crop
 
     def _identify(self) -> tuple[str, str]:
         settings = self.settings
@@ -173,33 +179,34 @@ class Baseline:
             raise TrimlabError(f"{self.settings.factory} must return a torch.nn.Module.")
         return body
 
-    @cached_property
-    def _specimen(self) -> nn.Module:
-        return self.module if self.module is not None else self._call_factory(2)
+    def _specimen(self, classes: int) -> nn.Module:
+        if self._built is None:
+            self._built = self._call_factory(classes)
+        return self._built
 
-    @cached_property
-    def _habits(self) -> zoo.Habits:
+    def _habits(self, classes: int) -> zoo.Habits:
         if self.family != "custom":
             return zoo.habits(self.family, self.name)
-        if config := getattr(self._specimen, "pretrained_cfg", None):
+        if config := getattr(self._specimen(classes), "pretrained_cfg", None):
             return zoo.timm_habits(config)
         usual = zoo.Habits(Preprocess(3, 256, 224))
-        from_torchvision = type(self._specimen).__module__.startswith("torchvision.")
+        from_torchvision = type(self._specimen(classes)).__module__.startswith("torchvision.")
         return usual if from_torchvision else replace(usual, mean=(0.0,), std=(1.0,))
 
-    def _channels(self, survey: Survey) -> int:
+    def _channels(self, survey: Survey, classes: int) -> int:
         if self.family != "custom":
             return survey.channels
-        convolutions = (m for m in self._specimen.modules() if isinstance(m, nn.Conv2d))
+        convolutions = (m for m in self._specimen(classes).modules() if isinstance(m, nn.Conv2d))
         channels = next((conv.in_channels for conv in convolutions), survey.channels)
         return channels if channels in (1, 3) else survey.channels
 
     def _custom(self, preprocess: Preprocess, classes: Sequence[str]) -> Network:
         factory = self.factory(len(classes))
         assert factory is not None
-        channels = self._channels(Survey(preprocess.channels, preprocess.crop))
+        channels = self._channels(Survey(preprocess.channels, preprocess.crop), len(classes))
         blueprint = Blueprint("custom", self.name, channels, len(classes), preprocess.crop)
-        mean, std = self._habits.mean[:channels], self._habits.std[:channels]
+        habits = self._habits(len(classes))
+        mean, std = habits.mean[:channels], habits.std[:channels]
         network = Network(factory(), blueprint, preprocess, classes, mean, std)
         try:
             shape = tuple(network.probe().shape)
