@@ -153,3 +153,8 @@ def test_a_full_disk_stops_the_run_and_fails_no_model(cli, tiny, monkeypatch):
     stopped = cli("baseline", *tiny)
     assert (stopped.status, "failed" in stopped.out) == (2, False)
     assert "Make room" in stopped.err
+
+
+def test_a_log_file_shows_how_far_a_long_training_is(cli, tiny, monkeypatch):
+    monkeypatch.setattr("trimlab.training.loop._LOG_SECONDS", 0)
+    assert "baseline  epoch 1: " in cli("baseline", *tiny).out

@@ -5,6 +5,7 @@ import collections
 import copy
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from safetensors.torch import save_file
 from torch import nn
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
+from torchvision.transforms.functional import to_pil_image
 
 import trimlab
 from conftest import COLOURS, data_from, doc_block, write_classes
@@ -311,10 +313,21 @@ def test_a_factory_is_only_asked_for_the_datas_classes():
 
 
 def test_a_checkpoint_that_was_trained_on_enlarged_images_is_noticed(cli):
-    write_classes(Path("photos"), 60, (16, 16))
+    # Stripes of three widths, which look like one another at another scale.
+    stripes = torch.stack([torch.arange(16) // width % 2 for width in (1, 2, 4)])
+    images = (0.1 + 0.7 * stripes)[:, None, None].expand(3, 3, 16, 16)
+    for label, number in product(range(3), range(60)):
+        Path(f"photos/{label}").mkdir(parents=True, exist_ok=True)
+        noisy = images[label] + 0.02 * torch.rand(3, 16, 16)
+        to_pil_image(noisy).save(f"photos/{label}/{number}.png")
     model = timm.create_model("test_resnet", num_classes=3)
     mean, std = (torch.tensor(model.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
-    fitted(model, scale=lambda images: (F.interpolate(images, 160, mode="bilinear") - mean) / std)
+    enlarged = (F.interpolate(images, 160, mode="bilinear") - mean) / std
+    optimiser = torch.optim.Adam(model.parameters(), 0.002)
+    for _ in range(50):
+        optimiser.zero_grad()
+        F.cross_entropy(model(enlarged), torch.arange(3)).backward()
+        optimiser.step()
     save_file(model.state_dict(), "net.safetensors")
     words = ("baseline", "data=folder", "data.root=photos", "data.unseen=true", "model=timm")
     words += ("model.name=test_resnet", "model.checkpoint=net.safetensors")

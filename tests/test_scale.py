@@ -9,11 +9,11 @@ import pytest
 from trimlab.report.folder import ReportFolder
 
 
-@pytest.mark.parametrize("launcher", ["submitit_local", "joblib"])
+@pytest.mark.parametrize("launcher", ["submitit_local", "joblib hydra.launcher.n_jobs=2"])
 def test_a_launcher_trains_and_the_caller_measures(cli, tiny, launcher):
     assert cli("baseline", *tiny).status == 0
     words = ("distill", "-m", *tiny, "distill.epochs=2", "distill.lr=1e30,0.01")
-    swept = cli(*words, f"hydra/launcher={launcher}")
+    swept = cli(*words, *f"hydra/launcher={launcher}".split())
     assert (swept.status, swept.trained, swept.out.count("Launching 2 job")) == (1, [], 1)
     results = ReportFolder(next(Path("reports").iterdir())).results()
     assert [row.name for row in results.models] == ["baseline", "distill-epochs_2-lr_0.01"]

@@ -82,7 +82,7 @@ def _launch(command: Command, tasks: list[Task], store: Store) -> dict[str, str]
             # It gives up at its first lost job. Those that still train hold the folder's lock.
             with store.alone():
                 return _unmade(tasks, store, cause)
-    causes = {}
+    causes: dict[str, str] = {}
     for task, done in zip(tasks, returns, strict=True):
         try:
             causes |= done.return_value

@@ -29,6 +29,8 @@ EARLY_STEPS = 2 / 3
 EARLY_SIDE = 2 / 3
 # Later, images can be moved and cropped less, to look as they do in use (Touvron et al. 2019).
 LATE_JITTER = 1 / 3
+# A log file has no progress bar, so it gets a line for an epoch, at most this often.
+_LOG_SECONDS = 60
 
 
 class Objective:
@@ -94,6 +96,7 @@ def train(
         if curve:
             say(f"{title}: going on after epoch {first_epoch + len(curve)}")
         task = bar.add_task(title, total=steps, completed=len(curve) * per_epoch)
+        told = time.perf_counter()
         for epoch, first in enumerate(range(0, steps, per_epoch), first_epoch):
             order = shuffle.permutation(len(data.train))[: per_epoch * size].reshape(-1, size)
             if epoch < first_epoch + len(curve):
@@ -128,9 +131,11 @@ def train(
             curve.append(Epoch(mean_loss, accuracy, time.perf_counter() - started, loading))
             if progress and ranks.leads():
                 resume.save(progress, learner.state(), curve)
-            bar.update(
-                task, description=f"{title}  epoch {epoch + 1}: {accuracy:.1%} on validation"
-            )
+            news = f"{title}  epoch {epoch + 1}: {accuracy:.1%} on validation"
+            bar.update(task, description=news)
+            if bar.disable and time.perf_counter() - told >= _LOG_SECONDS:
+                say(news)
+                told = time.perf_counter()
     log.curve += curve
 
 
