@@ -16,7 +16,7 @@ from trimlab.networks.network import Network
 from trimlab.records import FORMAT
 from trimlab.report import wording
 from trimlab.report.pages import render
-from trimlab.runtimes.export import to_onnx
+from trimlab.runtimes.export import to_draft
 
 WIDTHS, SIZES = (1.0, 0.75, 0.5, 0.25), (224, 192, 160, 128)
 
@@ -80,7 +80,7 @@ def write_tables(folder: Path, settings: MeasureSettings) -> Path:
                 [*zip(variants, paths, strict=True)], description="Exporting"
             ):
                 network = variant.build()
-                path.write_bytes(to_onnx(network))
+                path.write_bytes(to_draft(network))
                 entries[variant] = {
                     "name": variant.title,
                     "published_top1": PUBLISHED_TOP1.get(variant),

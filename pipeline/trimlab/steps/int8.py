@@ -14,11 +14,14 @@ from trimlab.options import Count, NonNegative
 from trimlab.runtimes.quantise import calibrated
 from trimlab.steps.base import Context, Encoded, Encoding
 
-_PROBE_IMAGES = 32
+# For ranking the layers. A photograph costs much more, and 8 of them rank about as 32 do.
+_PROBE_IMAGES, _PROBE_PHOTOGRAPHS = 32, 8
 
 
 @dataclass(frozen=True, kw_only=True)
 class Int8(Encoding):
+    version = 2
+
     calibration_images: Count = 512
     #: Points of validation accuracy that may go before layers are left in float.
     tolerance: NonNegative = 0.2
@@ -45,7 +48,8 @@ class Int8(Encoding):
             count = 0
             while (scores(content) < floor).any() and count < len(layers) - 1:
                 if count == 0:
-                    probe = partial(run, split=data.training_sample(_PROBE_IMAGES))
+                    images = _PROBE_IMAGES if network.preprocess.small else _PROBE_PHOTOGRAPHS
+                    probe = partial(run, split=data.training_sample(images))
                     exact = probe(onnx)
                     harm = {
                         n: np.square(probe(quantiser.write([n])) - exact).mean() for n in layers
