@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from trimlab.report.axes import Axis
+from trimlab.report.wording import short
 
 T = TypeVar("T")
+_LONGEST_LABEL = 24
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,12 @@ class Point:
     chosen: bool = False
     x_interval: tuple[float, float] | None = None
     y_interval: tuple[float, float] | None = None
+
+    @property
+    def label(self) -> str:
+        """A searched model's whole name would find no room, or seem to name its neighbours."""
+        label = short(self.name, _LONGEST_LABEL)
+        return "ship" if self.chosen and label != self.name else label
 
     @property
     def bars(self) -> list[list[tuple[float, float]]]:

@@ -11,6 +11,7 @@ from matplotlib.lines import Line2D
 
 from trimlab.files import staged
 from trimlab.report.blocks import Chart, Point
+from trimlab.report.wording import short
 
 _INCHES, _FRAME = (10.0, 5.4), (0.075, 0.1, 0.6, 0.82)
 #: The frame's size in typographic points.
@@ -95,7 +96,7 @@ def _key(figure: Figure, chart: Chart) -> None:
     dots = [Line2D([], [], marker="o", linestyle="", color=c) for c in chart.legend.values()]
     figure.legend(
         dots,
-        [_short(name, _LONGEST_NAME // 3) for name in chart.legend],
+        [short(name, _LONGEST_NAME // 3) for name in chart.legend],
         loc="lower left",
         bbox_to_anchor=(left - 0.008, _FRAME[1] - 0.01),
         ncols=2,
@@ -105,10 +106,6 @@ def _key(figure: Figure, chart: Chart) -> None:
     notable = sorted((p for p in chart.points if p.notable), key=lambda p: not p.chosen)
     for line, point in enumerate(sorted(notable[:_MOST_NAMED], key=lambda p: -p.y)):
         y = _FRAME[1] + _FRAME[3] - 0.02 - 0.034 * line
-        name = _short(point.name, _LONGEST_NAME) + " (ship)" * point.chosen
+        name = short(point.name, _LONGEST_NAME) + " (ship)" * point.chosen
         figure.text(left + 0.022, y, str(point.number), size=8, weight="bold", ha="right")
         figure.text(left + 0.03, y, name, size=8)
-
-
-def _short(name: str, most: int) -> str:
-    return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"

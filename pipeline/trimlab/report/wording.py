@@ -97,3 +97,7 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]], left
 def _three(value: float) -> str:
     """Three significant figures, never in exponent form."""
     return f"{value:.{2 if value < 9.995 else 1 if value < 99.95 else 0}f}"
+
+
+def short(name: str, most: int) -> str:
+    return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
