@@ -4,7 +4,6 @@ Run it in the checkout, on a quiet machine. Models train for one epoch, so that 
 """
 
 import argparse
-import math
 import re
 import shlex
 import shutil
@@ -17,8 +16,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from baselines import stock_stages
-from trimlab.console import say, show_table, warn
+from trimlab.console import say, show_table
 from trimlab.data import builtin
 from trimlab.data.images import find_images
 from trimlab.report.folder import ReportFolder
@@ -50,6 +48,11 @@ COMMANDS = (
     *("measure", "report", "export", "bundle", "compare"),
     *("artifacts", "inspect", "predict", "paper", "load"),
 )
+STOCK_SCRIPTS = {
+    **dict.fromkeys(("baseline", "prune", "distill", "mobilenet"), "baselines.stock_stages"),
+    **dict.fromkeys(("int8", "inspect"), "baselines.stock_stages"),
+    **dict.fromkeys(("measure", "predict"), "baselines.stock_runtime"),
+}
 LARGE_NETWORK, LARGE_IMAGES = "resnet50.a1_in1k", 120
 
 #: A stage, with its seconds in all and those of its training.
@@ -184,9 +187,9 @@ def _words(settings: dict[str, dict[str, Any]]) -> list[str]:
 
 
 def _stock(case: Case, folder: Path, wanted: Collection[str]) -> Iterator[Timing]:
-    for stage in filter(wanted.__contains__, stock_stages.STAGES):
-        words = [stage, str(case.images), str(folder), case.network]
-        seconds, output = _run([sys.executable, "-m", stock_stages.__name__, *words])
+    for stage in filter(wanted.__contains__, STOCK_SCRIPTS):
+        words = [STOCK_SCRIPTS[stage], stage, str(case.images), str(folder), case.network]
+        seconds, output = _run([sys.executable, "-m", *words])
         yield stage, seconds, sum(map(float, re.findall(r"Trained for (\S+) s", output)))
 
 
@@ -194,8 +197,7 @@ def _run(command: list[str]) -> tuple[float, str]:
     started = time.perf_counter()
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
-        warn(f"{shlex.join(command)} failed:\n{done.stderr}")
-        return math.nan, ""
+        sys.exit(f"{shlex.join(command)} failed:\n{done.stderr}")
     return time.perf_counter() - started, done.stdout
 
 

@@ -8,10 +8,8 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from timeit import timeit
 
 import numpy as np
-import onnxruntime
 import torch
 from onnxruntime import quantization
 from torch import nn
@@ -21,11 +19,6 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from baselines import stock
-
-STAGES = (
-    *("baseline", "prune", "distill", "mobilenet", "int8"),
-    *("measure", "export", "inspect", "predict"),
-)
 
 
 @dataclass(frozen=True)
@@ -54,21 +47,10 @@ class Scripts:
         target = self.folder / "int8.onnx"
         quantization.quantize_static(self.folder / "dense.onnx", target, _Calibration(images))
 
-    def measure(self) -> None:
-        session = onnxruntime.InferenceSession(self.folder / "dense.onnx")
-        feed = {"images": self._example().numpy()}
-        timeit(lambda: session.run(None, feed), number=100)
-
-    def export(self) -> None:
-        stock.export(self._dense(), self._example(2), self.folder / "shipped.onnx")
-
     def inspect(self) -> None:
         with FlopCounterMode(display=False) as counter:
             self._dense()(self._example())
         print(counter.get_flop_counts())
-
-    def predict(self) -> None:
-        self._accuracy(self._dense(), "test")
 
     @property
     def _small(self) -> bool:

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from conftest import network
-from trimlab.errors import UnsupportedError
+from trimlab.errors import TrimlabError, UnsupportedError
 from trimlab.job import Job
 from trimlab.networks import stack
 from trimlab.networks.channels import prunable_channels
@@ -59,6 +59,17 @@ def test_a_search_stops_goes_on_and_its_recipe_remakes_its_model(cli, tiny, monk
     steps = json.dumps(best.recipe).replace('"', "").replace(" ", "")
     remade = cli("run", *tiny, f"recipe.steps={steps}", "paths.artifacts=other", "paths.report=r")
     assert remade.results.row(best.name).sha256 == best.sha256
+
+
+def test_a_file_that_the_runtime_refuses_does_not_hold_up_the_others(cli, tiny, monkeypatch):
+    def refuse_int8_drafts(paths, settings):
+        if any(b"QuantizeLinear" in p.read_bytes() for p in paths if p.stem.isdigit()):
+            raise TrimlabError("Timing failed.")
+        return [1.0] * len(paths)
+
+    monkeypatch.setattr("trimlab.search.workshop.time_roughly", refuse_int8_drafts)
+    (search,) = cli("search", *tiny, "budget.minutes=0.05").results.searches
+    assert search.finalists and not any(name.endswith("int8") for name in search.finalists)
 
 
 def test_a_budget_that_nothing_meets_fails_and_shows_the_nearest(cli, tiny):

@@ -207,7 +207,7 @@ def _families(workshop: Workshop) -> Iterator[Family]:
     images = next(data.batches(data.training_sample(32), data.preprocess))
     try:
         slimming = Slimming(workshop.baseline, torch.from_numpy(images), layers_ms)
-        slimming.propose(Random(0))
+        slimming.usual()
     except Exception as error:  # Torch-Pruning cannot trace every network
         warn(f"The search goes on without pruning the baseline: {gist(error)}.")
     else:

@@ -58,14 +58,20 @@ class Workshop:
                     for content in files:
                         paths.append(Path(scratch) / f"{len(paths)}.onnx")
                         paths[-1].write_bytes(content)
-            try:
-                costs = iter(self.costs(paths) if paths else [])
-            except TrimlabError:  # the runtime cannot take one of them
-                return []
-        return [
-            Candidate(shape, features, next(costs), next(costs) if count == 2 else None)
-            for shape, features, count in drafts
-        ]
+            costs = iter(self._costs_or_none(paths) if paths else [])
+        candidates = []
+        for shape, features, count in drafts:
+            plain, int8 = next(costs), next(costs) if count == 2 else None
+            if plain:
+                candidates.append(Candidate(shape, features, plain, int8))
+        return candidates
+
+    def _costs_or_none(self, paths: Sequence[Path]) -> Sequence[Cost | None]:
+        """None for a file that the runtime cannot take. It must not cost the others their turn."""
+        try:
+            return self.costs(paths)
+        except TrimlabError:
+            return [self._costs_or_none([path])[0] for path in paths] if paths[1:] else [None]
 
     def costs(self, paths: Sequence[Path]) -> list[Cost]:
         store = self.job.store
