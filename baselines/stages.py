@@ -10,8 +10,8 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -55,8 +55,8 @@ STOCK_SCRIPTS = {
 }
 LARGE_NETWORK, LARGE_IMAGES = "resnet50.a1_in1k", 120
 
-#: A stage, with its seconds in all and those of its training.
-Timing = tuple[str, float, float]
+#: A stage's seconds in all, and those of its training.
+Timing = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -92,11 +92,13 @@ def main() -> None:
     with TemporaryDirectory() as scratch:
         images = Path(scratch) / "images"
         case = _large(images, arguments.photos) if arguments.photos else _small(images)
-        for interface in arguments.through:
+        # The interfaces take turns, so that a machine's changing speed touches them alike.
+        for stage, interface in product(wanted, arguments.through):
             folder = Path(scratch) / interface
-            folder.mkdir()
-            times = _stock if interface == "stock" else _Trimlab(interface).times
-            for stage, seconds, training in times(case, folder, wanted):
+            folder.mkdir(exist_ok=True)
+            timer = _stock if interface == "stock" else _Trimlab(interface).time
+            if timing := timer(case, stage, folder):
+                seconds, training = timing
                 cells[stage, interface] = f"{seconds:.1f}" + f" ({training:.1f})" * bool(training)
                 say(f"{stage}, {interface}: {cells[stage, interface]}")
     rows = ([stage, *(cells.get((stage, i), "") for i in arguments.through)] for stage in wanted)
@@ -125,17 +127,16 @@ def _large(images: Path, photos: Path) -> Case:
 class _Trimlab:
     interface: str
 
-    def times(self, case: Case, folder: Path, wanted: Collection[str]) -> Iterator[Timing]:
+    def time(self, case: Case, stage: str, folder: Path) -> Timing | None:
         base = folder / "baseline"
-        yield self._study(case, "baseline", {}, base)
-        for stage, settings in STUDY_STAGES.items():
-            if stage in wanted:
-                shutil.copytree(base, folder / stage)
-                yield self._study(case, stage, settings, folder / stage)
-                shutil.rmtree(folder / stage)
-        for stage, command in self._commands(case, base).items():
-            if stage in wanted:
-                yield stage, _run(command)[0], 0
+        if stage == "baseline":
+            return self._study(case, stage, {}, base)
+        if stage in STUDY_STAGES:
+            with TemporaryDirectory(dir=folder) as own:
+                shutil.copytree(base, own, dirs_exist_ok=True)
+                return self._study(case, stage, STUDY_STAGES[stage], Path(own))
+        command = self._commands(case, base).get(stage)
+        return (_run(command)[0], 0) if command else None
 
     def _study(self, case: Case, stage: str, settings: dict[str, Any], folder: Path) -> Timing:
         if self.interface == "python":
@@ -148,7 +149,7 @@ class _Trimlab:
         seconds, _ = _run(command)
         rows = ReportFolder(folder / "report").results().models
         new = (row for row in rows if (row.parent is None) == (stage == "baseline"))
-        return stage, seconds, sum(row.log.seconds for row in new if not row.encoded)
+        return seconds, sum(row.log.seconds for row in new if not row.encoded)
 
     def _commands(self, case: Case, folder: Path) -> dict[str, list[str]]:
         report = str(folder / "report")
@@ -186,11 +187,12 @@ def _words(settings: dict[str, dict[str, Any]]) -> list[str]:
     return [f"{group}.{k}={v}" for group, own in settings.items() for k, v in own.items()]
 
 
-def _stock(case: Case, folder: Path, wanted: Collection[str]) -> Iterator[Timing]:
-    for stage in filter(wanted.__contains__, STOCK_SCRIPTS):
-        words = [STOCK_SCRIPTS[stage], stage, str(case.images), str(folder), case.network]
-        seconds, output = _run([sys.executable, "-m", *words])
-        yield stage, seconds, sum(map(float, re.findall(r"Trained for (\S+) s", output)))
+def _stock(case: Case, stage: str, folder: Path) -> Timing | None:
+    if stage not in STOCK_SCRIPTS:
+        return None
+    words = [STOCK_SCRIPTS[stage], stage, str(case.images), str(folder), case.network]
+    seconds, output = _run([sys.executable, "-m", *words])
+    return seconds, sum(map(float, re.findall(r"Trained for (\S+) s", output)))
 
 
 def _run(command: list[str]) -> tuple[float, str]:
