@@ -20,7 +20,7 @@ def main(stage: str, images: str, folder: str, _network: str) -> None:
         image = ImageOps.fit(
             Image.open(path).convert("L" if channels == 1 else "RGB"), (side, side)
         )
-        pixels = np.atleast_3d(image).transpose(2, 0, 1)[None].astype(np.float32) / 255
+        pixels = np.atleast_3d(np.asarray(image, np.float32)).transpose(2, 0, 1)[None] / 255
         print(path, session.run(None, {"images": pixels})[0].argmax())
 
 
