@@ -19,6 +19,7 @@ from typing import Any
 from trimlab.console import say, show_table
 from trimlab.data import builtin
 from trimlab.data.images import find_images
+from trimlab.records import CORE_METHODS
 from trimlab.report.folder import ReportFolder
 
 INTERFACES = ("make", "cli", "python", "stock")
@@ -41,7 +42,7 @@ STUDY_STAGES: dict[str, dict[str, dict[str, Any]]] = {
     "tailor": {"tailor": {"scale": 0.75, **_ONE_EPOCH}},
     "int8": {},
     "run": {"recipe": {"steps": ["distill", "int8"]}, "distill": _ONE_EPOCH},
-    "all": dict.fromkeys(("prune", "distill", "mobilenet"), _ONE_EPOCH),
+    "all": dict.fromkeys(CORE_METHODS, _ONE_EPOCH),
     "search": {"budget": {"minutes": 2}},
 }
 COMMANDS = (
@@ -49,8 +50,7 @@ COMMANDS = (
     *("artifacts", "inspect", "predict", "paper", "load"),
 )
 STOCK_SCRIPTS = {
-    **dict.fromkeys(("baseline", "prune", "distill", "mobilenet"), "baselines.stock_stages"),
-    **dict.fromkeys(("int8", "inspect"), "baselines.stock_stages"),
+    **dict.fromkeys(("baseline", *CORE_METHODS, "int8", "inspect"), "baselines.stock_stages"),
     **dict.fromkeys(("measure", "predict"), "baselines.stock_runtime"),
 }
 LARGE_NETWORK, LARGE_IMAGES = "resnet50.a1_in1k", 120
