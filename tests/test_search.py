@@ -21,7 +21,7 @@ from trimlab.networks.cost import count_macs
 from trimlab.report.choice import selection_allowances
 from trimlab.report.folder import ReportFolder
 from trimlab.search.forecast import Outlook, forecast
-from trimlab.search.goal import Goal, Standing
+from trimlab.search.goal import Goal, Standing, filled_in
 from trimlab.search.ledger import Candidate, Cost, Finalist, Ledger, Shape, Trial
 from trimlab.search.pretrained import Pretrained
 from trimlab.search.slimming import Slimming, idle_blocks, widths_within
@@ -144,7 +144,7 @@ def test_the_forecast_finds_the_fastest_shape_that_will_do():
     np.testing.assert_allclose(
         np.exp([o.mean for o in outlooks.values()]), 0.2 / sizes**0.3, rtol=0.05
     )
-    goal, standings = Goal(error=0.1), [Standing("baseline", Cost(1, 1), 0.05)]
+    goal, standings = Goal((0.1,)), [Standing("baseline", Cost(1, 1), 0.05)]
     best = max(
         outlooks,
         key=lambda i: goal.promise_over(standings)(ledger.candidates[i].plain, outlooks[i]),
@@ -152,12 +152,29 @@ def test_the_forecast_finds_the_fastest_shape_that_will_do():
     assert 10 <= ledger.candidates[best].shape.settings["size"] <= 30
 
 
+def test_a_front_is_filled_at_its_widest_gap():
+    def choice(*rows):
+        standings = [Standing("", Cost(time, 1), error) for time, error in rows]
+        promise = Goal(tuple(filled_in([0.1, 0.12, 0.2]))).promise_over(standings)
+        shapes = {"accurate": (0.2, 0.107), "rough": (0.05, 0.15)}
+        promises = {
+            name: promise(Cost(time, 1), Outlook(math.log(error), 0.02))
+            for name, (time, error) in shapes.items()
+        }
+        return max(promises, key=promises.get)
+
+    # Neither shape is any gain at the three errors themselves.
+    ends = (1, 0.1), (0.1, 0.119), (0.02, 0.19)
+    assert choice(*ends) == "accurate"
+    assert choice(*ends, (0.22, 0.104)) == "rough"
+
+
 def test_limits_decide_between_float_and_int8():
     candidate = Candidate(Shape("", "", {}), [], Cost(0.1, 400), Cost(0.2, 100))
-    assert Goal(0.1).cost_of(candidate) is candidate.plain
-    assert Goal(0.1, size_bytes=200).cost_of(candidate) is candidate.int8
+    assert Goal((0.1,)).cost_of(candidate) is candidate.plain
+    assert Goal((0.1,), size_bytes=200).cost_of(candidate) is candidate.int8
     accurate, rough = Outlook(math.log(0.05), 0.1), Outlook(math.log(0.2), 0.1)
-    goal = replace(Goal(None), time=0.5)
+    goal = replace(Goal(()), time=0.5)
     assert goal.promise_over([])(Cost(0.4, 1), accurate) > goal.promise_over([])(
         Cost(0.1, 1), rough
     )

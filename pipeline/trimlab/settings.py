@@ -42,7 +42,7 @@ class InspectSettings:
 
 @dataclass(frozen=True)
 class SearchSettings:
-    #: With no budget, the front is mapped at these losses of accuracy, in points.
+    #: With no budget, the front is mapped at and between these losses of accuracy, in points.
     #: By default they follow the baseline's error.
     drops: Annotated[tuple[NonNegative, ...], Field(min_length=1, max_length=20)] | None = None
 

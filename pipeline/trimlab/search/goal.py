@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from statistics import NormalDist, fmean
 
 from trimlab.search.forecast import Outlook
@@ -13,6 +14,17 @@ from trimlab.search.ledger import Candidate, Cost
 _INT8_HANDICAP = 1.03
 _NEAR_MISS = 0.15  # in the logarithm of the error
 _NORMAL = NormalDist()
+_STEPS_BETWEEN = 4
+
+
+def filled_in(levels: Sequence[float]) -> list[float]:
+    """With even steps between each two, so that a model which lands between them counts too."""
+    steps = [
+        low + (high - low) * step / _STEPS_BETWEEN
+        for low, high in pairwise(levels)
+        for step in range(_STEPS_BETWEEN)
+    ]
+    return [*steps, *levels[-1:]]
 
 
 @dataclass(frozen=True)
@@ -29,9 +41,9 @@ class Standing:
 
 @dataclass(frozen=True)
 class Goal:
-    """The fastest model within `error`; the most accurate, if that is None."""
+    """The fastest model within each of `errors`; the most accurate, if there are none."""
 
-    error: float | None
+    errors: tuple[float, ...]
     time: float = math.inf
     size_bytes: float = math.inf
     #: As in `forecast`.
@@ -52,16 +64,26 @@ class Goal:
     def promise_over(self, standings: Sequence[Standing]) -> Callable[[Cost, Outlook], float]:
         """The expected improvement on the best of them, in the logarithm of time or error."""
         within = [row for row in standings if self.overrun(row.cost) == 1]
-        if self.error is None:
+        if not self.errors:
             return partial(self._more_accurate, min((row.error for row in within), default=1.0))
-        # With no row to beat, any that meets the goal is a gain.
-        best = min((row.cost.time for row in within if row.error <= self.error), default=math.e)
         luck = fmean([row.luck for row in standings if row.luck] or [0])
-        return partial(self._faster, best, self.error - luck)
+        # With no row to beat, any that is within the error is a gain.
+        front = [
+            (min((r.cost.time for r in within if r.error <= error), default=math.e), error - luck)
+            for error in self.errors
+        ]
+        return partial(self._ahead_of, front)
 
     def _more_accurate(self, error: float, _: Cost, outlook: Outlook) -> float:
         lead = self._lead(error, outlook)
         return outlook.spread * (lead * _NORMAL.cdf(lead) + _NORMAL.pdf(lead))
+
+    def _ahead_of(
+        self, front: Sequence[tuple[float, float]], cost: Cost, outlook: Outlook
+    ) -> float:
+        """The area that it would add to the front, which is largest in the widest gap."""
+        gains = [self._faster(time, error, cost, outlook) for time, error in front]
+        return sum(gain for gain in gains if gain > 0) or max(gains)
 
     def _faster(self, time: float, error: float, cost: Cost, outlook: Outlook) -> float:
         lead, gain = self._lead(error, outlook), math.log(time / cost.time)

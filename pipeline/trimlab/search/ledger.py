@@ -63,8 +63,6 @@ class Ledger:
     finalists: list[Finalist] = field(default_factory=list)
     #: Finalists before this one were trained in far less time, and say little of the rest.
     current: int = 0
-    #: Finalists before this one took no goal's turn.
-    aimless: int = 0
     trial_seconds: float = 0.0
     #: By family. Trials compare only if they are equally long.
     trial_epochs: dict[str, float] = field(default_factory=dict)

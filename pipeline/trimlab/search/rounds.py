@@ -1,4 +1,4 @@
-"""Spend the minutes in rounds. Each explores towards one goal, then trains one finalist."""
+"""Spend the minutes in rounds. Each explores towards the goal, then trains one finalist."""
 
 import math
 import time
@@ -14,16 +14,17 @@ from trimlab.report import wording
 from trimlab.report.choice import finalists_allowances
 from trimlab.report.results import pareto_front
 from trimlab.search.explorer import Explorer
-from trimlab.search.goal import Goal, Standing
+from trimlab.search.goal import Goal, Standing, filled_in
 from trimlab.search.ledger import Candidate, Cost, Finalist, Ledger
 from trimlab.search.workshop import Workshop
 
 # Shares of the time: the first look around, and the exploring in each round.
 _SURVEY, _EXPLORING = 0.12, 0.24
+_BEFORE_THE_STUDENT = 1 / 3  # of the first look
 _STUDENT_SHARE = 0.5  # at most, of what the first look leaves
 _TRIALS = 200
 _SLACK = 0.06  # too little for another round
-_ROUNDS_A_GOAL, _FEWEST_ROUNDS, _SHORTEST_ROUND = 2, 4, 25.0
+_ROUNDS_A_DROP, _FEWEST_ROUNDS, _SHORTEST_ROUND = 2, 4, 25.0
 # A round may take this many times its share, to give its finalist the step's default epochs.
 _LONGEST_ROUND = 2
 # With no budget: the losses of accuracy to aim at, as shares of the baseline's error.
@@ -111,38 +112,38 @@ class _Rounds:
             self.standings = self._standings()
 
     def _spend_the_rest(self) -> None:
-        ledger, goals = self.ledger, self._goals()
+        ledger, drops = self.ledger, self._drops()
         ledger.pace((_SURVEY + _EXPLORING) * self.seconds / _TRIALS)
-        explorer = Explorer(self.workshop, ledger)
-        rounds = max(_FEWEST_ROUNDS, _ROUNDS_A_GOAL * len(goals))
+        explorer, goal = Explorer(self.workshop, ledger), self._goal(drops)
+        rounds = max(_FEWEST_ROUNDS, _ROUNDS_A_DROP * len(drops))
         usual = max(_SHORTEST_ROUND, (1 - _SURVEY) * self.seconds / rounds)
         if not ledger.recent():
-            extremes = dict.fromkeys((goals[-1], goals[0]))
-            for goal in extremes:
-                seconds = _SURVEY * self._left() / len(extremes)
-                explorer.explore(goal, self.standings, seconds, self._save)
-            # A short trial flatters shallow students and what is cut from a trained network. This
-            # finalist shows what long training adds, and the search cannot end behind it.
-            if student := explorer.default_student(goals[0]):
-                seconds = min(self.workshop.default_seconds(student), _STUDENT_SHARE * self._left())
-                ledger.aimless = len(ledger.finalists) + 1
-                self._train(student, goals[0], seconds)
+            self._survey(explorer, goal)
         while self._left() > _SLACK * self.seconds or not ledger.finalists:
             seconds = self._left() / max(1, round(self._left() / usual))
             ends = time.perf_counter() + seconds
-            done = len(ledger.finalists) - max(ledger.aimless, ledger.current)
-            goal = goals[done % len(goals)]
             explorer.explore(goal, self.standings, _EXPLORING * seconds, self._save)
             candidate = explorer.best(goal, self.standings)
             if candidate is None or sum(map(self._failed, ledger.recent()[-3:])) == 3:
                 warn("The search ends early: it finds no more shapes that it can train.")
                 return
             share = ends - time.perf_counter() - self.finishing
-            # A round may run over, but leaves one for each goal that has had none.
-            spare = self._left() - self.finishing - max(0, len(goals) - done - 1) * seconds
-            longest = min(share + (_LONGEST_ROUND - 1) * seconds, spare)
+            longest = min(share + (_LONGEST_ROUND - 1) * seconds, self._left() - self.finishing)
             wanted = min(self.workshop.default_seconds(candidate), longest)
             self._train(candidate, goal, max(share, wanted))
+
+    def _survey(self, explorer: Explorer, goal: Goal) -> None:
+        """A short trial flatters shallow students and what is cut from a trained network. So the
+        default student is trained early: it shows what long training adds, and the search cannot
+        end behind it."""
+        seconds = _SURVEY * self._left()
+        explorer.explore(goal, self.standings, _BEFORE_THE_STUDENT * seconds, self._save)
+        rest = (1 - _BEFORE_THE_STUDENT) * seconds
+        if student := explorer.default_student(goal):
+            most = _STUDENT_SHARE * (self._left() - rest)
+            self._train(student, goal, min(self.workshop.default_seconds(student), most))
+        if self._left() - rest > _SLACK * self.seconds:
+            explorer.explore(goal, self.standings, rest, self._save)
 
     def _train(self, candidate: Candidate, goal: Goal, seconds: float) -> None:
         self.ledger.finalists.append(self._finalist(candidate, goal, seconds))
@@ -152,22 +153,24 @@ class _Rounds:
     def _failed(self, finalist: Finalist) -> bool:
         return self.ledger.candidates[finalist.candidate].failed
 
-    def _goals(self) -> list[Goal]:
-        """The loosest first, as its finalist is the cheapest to learn from."""
+    def _baseline_error(self) -> float:
+        return next(row.error for row in self.standings if row.name == self.job.root.name)
+
+    def _drops(self) -> list[float]:
+        """The losses of accuracy to aim at, in points; none, to aim at accuracy itself."""
+        if self.budget.given:
+            return [] if self.budget.accuracy_drop is None else [self.budget.accuracy_drop]
+        error = max(self._baseline_error(), _LEAST_ERROR)
+        return sorted(self.job.settings.search.drops or [100 * s * error for s in _USUAL_DROPS])
+
+    def _goal(self, drops: list[float]) -> Goal:
         budget, ms = self.budget, self.workshop.baseline_ms
-        error = next(row.error for row in self.standings if row.name == self.job.root.name)
-        usual = [100 * share * max(error, _LEAST_ERROR) for share in _USUAL_DROPS]
-        front = sorted(self.job.settings.search.drops or usual)
-        drops = [budget.accuracy_drop] if budget.given else front
-        return [
-            Goal(
-                None if drop is None else error + drop / 100 + 1e-9,
-                _LATENCY_MARGIN * budget.latency_ms / ms if budget.latency_ms else math.inf,
-                1e6 * budget.size_mb if budget.size_mb else math.inf,
-                floor=2 / len(self.job.data.val),
-            )
-            for drop in reversed(drops)
-        ]
+        return Goal(
+            tuple(self._baseline_error() + drop / 100 + 1e-9 for drop in filled_in(drops)),
+            _LATENCY_MARGIN * budget.latency_ms / ms if budget.latency_ms else math.inf,
+            1e6 * budget.size_mb if budget.size_mb else math.inf,
+            floor=2 / len(self.job.data.val),
+        )
 
     def _finalist(self, candidate: Candidate, goal: Goal, seconds: float) -> Finalist:
         """Its epochs are written into the recipe, so the model does not depend on the clock."""
