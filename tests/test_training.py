@@ -158,6 +158,16 @@ def test_int8_weights_cannot_saturate_and_keep_the_accuracy(trained, fashion):
     assert (logits.argmax(1) == predict(trained, fashion, fashion.val)).mean() > 0.9
 
 
+@pytest.mark.parametrize(
+    ("images", "lost", "won", "harmed"),
+    [(5000, 57, 43, False), (5000, 20, 2, True), (100, 2, 0, False), (100, 4, 0, True)],
+)
+def test_int8_tells_harm_from_close_calls(images, lost, won, harmed):
+    place = np.arange(images)
+    before, after = place < images - won, place >= lost
+    assert Int8().harmed(place % 10, before, after) is harmed
+
+
 def test_int8_leaves_a_sensitive_layer_in_float(trained, fashion):
     # A huge channel that nothing reads swamps the range of this layer's output.
     lopsided = trained.copy()

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from trimlab.accuracy import METRICS, accuracy, image_weights
+from trimlab.accuracy import METRICS, image_weights
 from trimlab.errors import UnsupportedError, listed
 from trimlab.measure.scoring import logits_of
 from trimlab.networks.network import Network
@@ -20,10 +20,10 @@ _PROBE_IMAGES, _PROBE_PHOTOGRAPHS = 32, 8
 
 @dataclass(frozen=True, kw_only=True)
 class Int8(Encoding):
-    version = 2
+    version = 3
 
     calibration_images: Count = 512
-    #: Points of validation accuracy that may go before layers are left in float.
+    #: Points of validation accuracy that may go, beyond chance, before layers are left in float.
     tolerance: NonNegative = 0.2
 
     def encode(self, network: Network, onnx: bytes, context: Context) -> Encoded:
@@ -32,13 +32,10 @@ class Int8(Encoding):
             logits_of, data=data, preprocess=network.preprocess, threads=torch.get_num_threads()
         )
 
-        def scores(content: bytes) -> np.ndarray:
-            predicted = run(content, split=data.val).argmax(1)
-            return np.array([accuracy(predicted, data.val.labels, metric) for metric in METRICS])
+        def right(content: bytes) -> np.ndarray:
+            return run(content, split=data.val).argmax(1) == data.val.labels
 
-        # Two changed images say nothing, however small the validation set.
-        noise = np.array([2 * image_weights(data.val.labels, metric).max() for metric in METRICS])
-        floor = scores(onnx) - noise.clip(self.tolerance / 100) - 1e-9
+        harmed = partial(self.harmed, data.val.labels, right(onnx))
         calibration = data.training_sample(self.calibration_images)
         with calibrated(onnx, data.batches(calibration, network.preprocess)) as quantiser:
             layers = quantiser.layers
@@ -46,7 +43,7 @@ class Int8(Encoding):
                 raise UnsupportedError("its file has no convolution or linear layer to quantise")
             content = quantiser.write(layers)
             count = 0
-            while (scores(content) < floor).any() and count < len(layers) - 1:
+            while harmed(right(content)) and count < len(layers) - 1:
                 if count == 0:
                     images = _PROBE_IMAGES if network.preprocess.small else _PROBE_PHOTOGRAPHS
                     probe = partial(run, split=data.training_sample(images))
@@ -64,3 +61,12 @@ class Int8(Encoding):
                 f"{listed(layers[:count])}."
             )
         return Encoded(content)
+
+    def harmed(self, labels: np.ndarray, before: np.ndarray, after: np.ndarray) -> bool:
+        """By which images are right. Rounding tips close calls either way, and a float layer can
+        double the latency, so the fall must pass the tolerance by its standard error."""
+        weights = np.stack([image_weights(labels, metric) for metric in METRICS])
+        falls = weights * (before.astype(int) - after)
+        allowed = self.tolerance / 100 + np.linalg.norm(falls, axis=1)
+        # Two changed images say nothing, however small the validation set.
+        return bool((falls.sum(1) > np.maximum(allowed, 2 * weights.max(1)) + 1e-9).any())
