@@ -130,16 +130,21 @@ def test_whole_blocks_can_go(spec, blocks):
         assert count_macs(Tailor(**shape.settings).reshape(model.copy())) < count_macs(model)
 
 
-def test_the_forecast_finds_the_fastest_shape_that_will_do():
-    """In a world where the error after long training is 0.2 / size^0.3, and time is size."""
+@pytest.mark.parametrize("slope", [0.3, 0.05])
+def test_the_forecast_finds_the_fastest_shape_that_will_do(slope):
+    """In a world where the error after long training is 0.2 / size^0.3, and time is size. Short
+    trials show all of that slope, or next to none."""
     ledger, sizes = Ledger(0), np.geomspace(1, 100, 41)
     for number, size in enumerate(sizes):
-        shape, error = Shape("made-up", "step", {"size": size}), 0.3 / size**0.3
+        shape, error = Shape("made-up", "step", {"size": size}), 0.3 / size**slope
         trial = Trial(3 * error, error, 1) if number % 10 == 0 else None
         ledger.candidates[shape.id] = Candidate(
-            shape, [math.log(size)], Cost(size / 100, 1), None, trial
+            shape, [math.log(size), 0, 0], Cost(size / 100, 1), None, trial
         )
-    ledger.finalists.append(Finalist(next(iter(ledger.candidates)), [], error=0.2))
+    for at in (0, -1):
+        ledger.finalists.append(
+            Finalist([*ledger.candidates][at], [], error=0.2 / sizes[at] ** 0.3)
+        )
     outlooks = forecast(ledger, "made-up", floor=0)
     np.testing.assert_allclose(
         np.exp([o.mean for o in outlooks.values()]), 0.2 / sizes**0.3, rtol=0.05

@@ -133,17 +133,27 @@ class _Rounds:
             self._train(candidate, goal, max(share, wanted))
 
     def _survey(self, explorer: Explorer, goal: Goal) -> None:
-        """A short trial flatters shallow students and what is cut from a trained network. So the
-        default student is trained early: it shows what long training adds, and the search cannot
-        end behind it."""
+        """A short trial flatters small students and what is cut from a trained network. So the
+        default student and a much smaller one are trained early, to show what long training adds
+        at either size. The search then cannot end behind the default student, either."""
         seconds = _SURVEY * self._left()
         explorer.explore(goal, self.standings, _BEFORE_THE_STUDENT * seconds, self._save)
         rest = (1 - _BEFORE_THE_STUDENT) * seconds
         if student := explorer.default_student(goal):
             most = _STUDENT_SHARE * (self._left() - rest)
-            self._train(student, goal, min(self.workshop.default_seconds(student), most))
-        if self._left() - rest > _SLACK * self.seconds:
+            given = min(self.workshop.default_seconds(student), most)
+            self._train(student, goal, given)
+            if (smaller := explorer.much_smaller(student, goal)) and self._can_spare(given):
+                assert student.trial and smaller.trial
+                # For about as many epochs.
+                share = min(smaller.trial.epoch_seconds / student.trial.epoch_seconds, 0.5)
+                self._train(smaller, goal, share * given)
+        if self._can_spare(rest):
             explorer.explore(goal, self.standings, rest, self._save)
+
+    def _can_spare(self, seconds: float) -> bool:
+        """Whether a round would still be left after them."""
+        return self._left() - seconds > max(_SLACK * self.seconds, _SHORTEST_ROUND)
 
     def _train(self, candidate: Candidate, goal: Goal, seconds: float) -> None:
         self.ledger.finalists.append(self._finalist(candidate, goal, seconds))

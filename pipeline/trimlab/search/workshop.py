@@ -146,7 +146,8 @@ def _files(network: Network) -> list[bytes]:
 
 
 def _features(network: Network, shape: Shape) -> list[float]:
-    """What accuracy is likely to follow. The first is the logarithm of the MACs."""
+    """What accuracy is likely to follow. It begins with the logarithms of the MACs, the
+    parameters and the layers."""
     costs = layer_costs(network)
     outputs = [[int(side) for side in cost.output.split("×")] for cost in costs]
     maps = [output for output in outputs if len(output) == 3] or [[1, 1, 1]]
