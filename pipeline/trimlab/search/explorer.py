@@ -28,7 +28,7 @@ _FIRST_TRIALS = (0.4, 0.15, 0.7)
 _SLOWEST_FIRST_TRIAL, _OUTCLASSED = 0.25, 1.4
 _MOST_FAILURES = 8
 _LONGEST_TRIAL = 6  # times the usual
-_MUCH_SMALLER = 5  # times fewer MACs
+_MUCH_SMALLER, _CLEARLY_SMALLER = 5, 2  # times fewer MACs: at best, and at least
 
 
 class Family(Protocol):
@@ -74,14 +74,15 @@ class Explorer:
         return next((c for c in tried if goal.overrun(goal.cost_of(c)) == 1), None)
 
     def much_smaller(self, large: Candidate, goal: Goal) -> Candidate | None:
-        """The best tried of its family, within the goal's limits on time and size."""
-        smaller = [
-            (c.trial.loss, c)
+        """Of its family, tried, and within the goal's limits on time and size."""
+        wanted = large.features[0] - math.log(_MUCH_SMALLER)
+        smaller = (
+            c
             for c in self.ledger.tried(large.shape.family)
-            if c.trial and c.features[0] < large.features[0] - math.log(_MUCH_SMALLER)
-            if goal.overrun(goal.cost_of(c)) == 1
-        ]
-        return min(smaller, key=lambda each: each[0])[1] if smaller else None
+            if c.features[0] < large.features[0] - math.log(_CLEARLY_SMALLER)
+            and goal.overrun(goal.cost_of(c)) == 1
+        )
+        return min(smaller, key=lambda c: abs(c.features[0] - wanted), default=None)
 
     def best(self, goal: Goal, standings: Sequence[Standing]) -> Candidate | None:
         """The next finalist."""
