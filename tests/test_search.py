@@ -5,6 +5,7 @@ import math
 from dataclasses import replace
 from pathlib import Path
 from random import Random
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -20,10 +21,12 @@ from trimlab.networks.channels import prunable_channels
 from trimlab.networks.cost import count_macs
 from trimlab.report.choice import selection_allowances
 from trimlab.report.folder import ReportFolder
+from trimlab.search.explorer import much_smaller
 from trimlab.search.forecast import Outlook, forecast
 from trimlab.search.goal import Goal, Standing, filled_in
 from trimlab.search.ledger import Candidate, Cost, Finalist, Ledger, Shape, Trial
 from trimlab.search.pretrained import Pretrained
+from trimlab.search.rounds import _Rounds
 from trimlab.search.slimming import Slimming, idle_blocks, widths_within
 from trimlab.search.stacks import Stacks
 from trimlab.steps.distill import Distill
@@ -155,6 +158,38 @@ def test_the_forecast_finds_the_fastest_shape_that_will_do(slope):
         key=lambda i: goal.promise_over(standings)(ledger.candidates[i].plain, outlooks[i]),
     )
     assert 10 <= ledger.candidates[best].shape.settings["size"] <= 30
+
+
+def tried_alike(shapes, errors):
+    """Shapes as (MACs, layers), whose trials tie. The first are finalists with these errors."""
+    ledger = Ledger(0)
+    for macs, layers in shapes:
+        shape, features = Shape("", "", {"is": (macs, layers)}), np.log([macs, 1, layers]).tolist()
+        ledger.candidates[shape.id] = Candidate(shape, features, Cost(1, 1), None, Trial(1, 0.3, 1))
+    ledger.finalists = [
+        Finalist(i, [], error=e) for i, e in zip(ledger.candidates, errors, strict=False)
+    ]
+    return ledger
+
+
+def test_the_forecast_learns_that_depth_pays_only_from_enough_images():
+    def lead_of_the_deepest(images):
+        ledger = tried_alike([(1, 3), (1, 6), (1, 12)], errors=[0.12, 0.1])
+        shallow, _, deepest = forecast(ledger, "", floor=2 / images).values()
+        return (shallow.mean - deepest.mean) / deepest.spread
+
+    assert lead_of_the_deepest(5000) > 2
+    assert lead_of_the_deepest(300) < 1
+
+
+def test_a_search_stopped_at_its_first_finalist_still_trains_a_smaller_one():
+    ledger = tried_alike([(100, 3), (70, 3), (15, 3), (2, 3)], errors=[0.1])
+    rounds, explorer = Mock(ledger=ledger, seconds=3600, _left=lambda: 3000), Mock()
+    _Rounds._survey(rounds, explorer, Goal((0.1,)))
+    (trained,) = rounds._train.call_args_list
+    assert trained.args[0].shape.settings == {"is": (15, 3)}
+    explorer.explore.assert_called_once()
+    assert much_smaller(ledger, Goal(())) is None
 
 
 def test_a_front_is_filled_at_its_widest_gap():

@@ -168,6 +168,11 @@ def test_int8_tells_harm_from_close_calls(images, lost, won, harmed):
     assert Int8().harmed(place % 10, before, after) is harmed
 
 
+def test_int8_minds_a_rare_class():
+    labels = (np.arange(5000) < 20).astype(int)
+    assert Int8().harmed(labels, np.ones(5000, bool), np.arange(5000) >= 8)
+
+
 def test_int8_leaves_a_sensitive_layer_in_float(trained, fashion):
     # A huge channel that nothing reads swamps the range of this layer's output.
     lopsided = trained.copy()

@@ -73,17 +73,6 @@ class Explorer:
         tried = (candidate for candidate in self.ledger.tried() if candidate.shape.id in ids)
         return next((c for c in tried if goal.overrun(goal.cost_of(c)) == 1), None)
 
-    def much_smaller(self, large: Candidate, goal: Goal) -> Candidate | None:
-        """Of its family, tried, and within the goal's limits on time and size."""
-        wanted = large.features[0] - math.log(_MUCH_SMALLER)
-        smaller = (
-            c
-            for c in self.ledger.tried(large.shape.family)
-            if c.features[0] < large.features[0] - math.log(_CLEARLY_SMALLER)
-            and goal.overrun(goal.cost_of(c)) == 1
-        )
-        return min(smaller, key=lambda c: abs(c.features[0] - wanted), default=None)
-
     def best(self, goal: Goal, standings: Sequence[Standing]) -> Candidate | None:
         """The next finalist."""
         done = {finalist.candidate for finalist in self.ledger.recent()}
@@ -198,6 +187,21 @@ class Explorer:
                     seen.add(shape.id)
                     count += 1
                     yield shape
+
+
+def much_smaller(ledger: Ledger, goal: Goal) -> Candidate | None:
+    """A tried shape of the first finalist's family. None if the goal gains nothing by speed."""
+    if not (goal.errors and ledger.recent()):
+        return None
+    large = ledger.candidates[ledger.recent()[0].candidate]
+    wanted = large.features[0] - math.log(_MUCH_SMALLER)
+    smaller = (
+        c
+        for c in ledger.tried(large.shape.family)
+        if c.features[0] < large.features[0] - math.log(_CLEARLY_SMALLER)
+        and goal.overrun(goal.cost_of(c)) == 1
+    )
+    return min(smaller, key=lambda c: abs(c.features[0] - wanted), default=None)
 
 
 def _first_trial(candidates: Sequence[Candidate], quantile: float) -> Candidate:

@@ -45,8 +45,10 @@ def forecast(ledger: Ledger, family: str, floor: float) -> dict[str, Outlook]:
     finals = [(at, error) for at, error in known if error is not None]
     if finals:
         places = [at for at, _ in finals]
-        gains = np.log([error + floor for _, error in finals]) - loss[places]
-        gain, scatter = _gains(members, loss, places, gains)
+        errors = np.array([error + floor for _, error in finals])
+        # Counting noise: `floor` is two images, and about half of it is common to all models.
+        noise = max(_NOISE, (floor / (4 * errors.mean())) ** 0.5)
+        gain, scatter = _gains(members, loss, places, np.log(errors) - loss[places], noise)
     else:
         gain = np.median(np.log([trial.error + floor for trial in trials]) - losses) + _USUAL_GAIN
         scatter = np.full(len(ids), _DOUBT_OF_GAIN**2)
@@ -55,7 +57,11 @@ def forecast(ledger: Ledger, family: str, floor: float) -> dict[str, Outlook]:
 
 
 def _gains(
-    members: Sequence[Candidate], loss: np.ndarray, known: list[int], gains: np.ndarray
+    members: Sequence[Candidate],
+    loss: np.ndarray,
+    known: list[int],
+    gains: np.ndarray,
+    noise: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each member's gain and its variance. After a short trial on hard images, a tiny shape looks
     nearly as good as a large one; only finalists of both sizes show how far apart they end."""
@@ -65,7 +71,7 @@ def _gains(
     bends = _BEND**2 * np.exp(-np.square((size[:, None] - size[known]) / _BEND_WIDTH) / 2)
     covariance = 1 + trends @ trends[known].T + bends
     variance = 1 + np.square(trends).sum(1) + _BEND**2
-    return _posterior(covariance, variance, known, gains)
+    return _posterior(covariance, variance, known, gains, noise)
 
 
 def _regress(
@@ -79,13 +85,17 @@ def _regress(
     distances = squares[:, None] + squares[known] - 2 * products
     scale = max(float(values.var()), 0.1**2)
     covariance = scale * (1 + products + 0.5 * np.exp(-distances / 2))
-    return _posterior(covariance, scale * (1.5 + squares), known, values)
+    return _posterior(covariance, scale * (1.5 + squares), known, values, _NOISE)
 
 
 def _posterior(
-    covariance: np.ndarray, variance: np.ndarray, known: np.ndarray | list[int], values: np.ndarray
+    covariance: np.ndarray,
+    variance: np.ndarray,
+    known: np.ndarray | list[int],
+    values: np.ndarray,
+    noise: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """A Gaussian process's means and variances. `covariance` is of all points with the known."""
-    inverse = np.linalg.inv(covariance[known] + _NOISE**2 * np.eye(len(values)))
+    inverse = np.linalg.inv(covariance[known] + noise**2 * np.eye(len(values)))
     mean = values.mean() + covariance @ inverse @ (values - values.mean())
-    return mean, (variance - (covariance @ inverse * covariance).sum(1)).clip(0) + _NOISE**2
+    return mean, (variance - (covariance @ inverse * covariance).sum(1)).clip(0) + noise**2

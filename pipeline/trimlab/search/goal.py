@@ -81,7 +81,7 @@ class Goal:
     def _ahead_of(
         self, front: Sequence[tuple[float, float]], cost: Cost, outlook: Outlook
     ) -> float:
-        """The area that it would add to the front, which is largest in the widest gap."""
+        """Summed over the errors, so it is largest in the front's widest gap."""
         gains = [self._faster(time, error, cost, outlook) for time, error in front]
         return sum(gain for gain in gains if gain > 0) or max(gains)
 

@@ -13,7 +13,7 @@ from trimlab.records import Model, Search
 from trimlab.report import wording
 from trimlab.report.choice import finalists_allowances
 from trimlab.report.results import pareto_front
-from trimlab.search.explorer import Explorer
+from trimlab.search.explorer import Explorer, much_smaller
 from trimlab.search.goal import Goal, Standing, filled_in
 from trimlab.search.ledger import Candidate, Cost, Finalist, Ledger
 from trimlab.search.workshop import Workshop
@@ -22,6 +22,7 @@ from trimlab.search.workshop import Workshop
 _SURVEY, _EXPLORING = 0.12, 0.24
 _BEFORE_THE_STUDENT = 1 / 3  # of the first look
 _STUDENT_SHARE = 0.5  # at most, of what the first look leaves
+_SMALLER_SHARE = 0.04  # of all the time
 _TRIALS = 200
 _SLACK = 0.06  # too little for another round
 _ROUNDS_A_DROP, _FEWEST_ROUNDS, _SHORTEST_ROUND = 2, 4, 25.0
@@ -117,7 +118,7 @@ class _Rounds:
         explorer, goal = Explorer(self.workshop, ledger), self._goal(drops)
         rounds = max(_FEWEST_ROUNDS, _ROUNDS_A_DROP * len(drops))
         usual = max(_SHORTEST_ROUND, (1 - _SURVEY) * self.seconds / rounds)
-        if not ledger.recent():
+        if len(ledger.recent()) < 2:
             self._survey(explorer, goal)
         while self._left() > _SLACK * self.seconds or not ledger.finalists:
             seconds = self._left() / max(1, round(self._left() / usual))
@@ -136,18 +137,16 @@ class _Rounds:
         """A short trial flatters small students and what is cut from a trained network. So the
         default student and a much smaller one are trained early, to show what long training adds
         at either size. The search then cannot end behind the default student, either."""
-        seconds = _SURVEY * self._left()
-        explorer.explore(goal, self.standings, _BEFORE_THE_STUDENT * seconds, self._save)
+        ledger, seconds = self.ledger, _SURVEY * self._left()
         rest = (1 - _BEFORE_THE_STUDENT) * seconds
-        if student := explorer.default_student(goal):
-            most = _STUDENT_SHARE * (self._left() - rest)
-            given = min(self.workshop.default_seconds(student), most)
-            self._train(student, goal, given)
-            if (smaller := explorer.much_smaller(student, goal)) and self._can_spare(given):
-                assert student.trial and smaller.trial
-                # For about as many epochs.
-                share = min(smaller.trial.epoch_seconds / student.trial.epoch_seconds, 0.5)
-                self._train(smaller, goal, share * given)
+        if not ledger.recent():
+            explorer.explore(goal, self.standings, seconds - rest, self._save)
+            if student := explorer.default_student(goal):
+                most = _STUDENT_SHARE * (self._left() - rest)
+                self._train(student, goal, min(self.workshop.default_seconds(student), most))
+        given = _SMALLER_SHARE * self.seconds
+        if (smaller := much_smaller(ledger, goal)) and self._can_spare(given):
+            self._train(smaller, goal, given)
         if self._can_spare(rest):
             explorer.explore(goal, self.standings, rest, self._save)
 
