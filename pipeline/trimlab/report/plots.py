@@ -106,6 +106,7 @@ def _key(figure: Figure, chart: Chart) -> None:
     notable = sorted((p for p in chart.points if p.notable), key=lambda p: not p.chosen)
     for line, point in enumerate(sorted(notable[:_MOST_NAMED], key=lambda p: -p.y)):
         y = _FRAME[1] + _FRAME[3] - 0.02 - 0.034 * line
-        name = short(point.name, _LONGEST_NAME) + " (ship)" * point.chosen
+        mark = " (ship)" * point.chosen
+        name = short(point.name, _LONGEST_NAME - len(mark)) + mark
         figure.text(left + 0.022, y, str(point.number), size=8, weight="bold", ha="right")
         figure.text(left + 0.03, y, name, size=8)
