@@ -16,7 +16,7 @@ from trimlab.report.wording import short
 _INCHES, _FRAME = (10.0, 5.4), (0.075, 0.1, 0.6, 0.82)
 #: The frame's size in typographic points.
 _WIDTH, _HEIGHT = (72 * inches * share for inches, share in zip(_INCHES, _FRAME[2:], strict=True))
-_MOST_NAMED, _LONGEST_NAME = 18, 46
+_MOST_NAMED, _LONGEST_NAME = 18, 43
 _STYLE: Any = {
     "text.parse_math": False,
     "font.size": 9,
