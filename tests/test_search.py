@@ -133,8 +133,8 @@ def test_whole_blocks_can_go(spec, blocks):
         assert count_macs(Tailor(**shape.settings).reshape(model.copy())) < count_macs(model)
 
 
-@pytest.mark.parametrize("slope", [0.3, 0.05])
-def test_the_forecast_finds_the_fastest_shape_that_will_do(slope):
+@pytest.mark.parametrize(("slope", "finalists"), [(0.3, [0]), (0.3, [0, -1]), (0.05, [0, -1])])
+def test_the_forecast_finds_the_fastest_shape_that_will_do(slope, finalists):
     """In a world where the error after long training is 0.2 / size^0.3, and time is size. Short
     trials show all of that slope, or next to none."""
     ledger, sizes = Ledger(0), np.geomspace(1, 100, 41)
@@ -144,7 +144,7 @@ def test_the_forecast_finds_the_fastest_shape_that_will_do(slope):
         ledger.candidates[shape.id] = Candidate(
             shape, [math.log(size), 0, 0], Cost(size / 100, 1), None, trial
         )
-    for at in (0, -1):
+    for at in finalists:
         ledger.finalists.append(
             Finalist([*ledger.candidates][at], [], error=0.2 / sizes[at] ** 0.3)
         )

@@ -173,9 +173,9 @@ class _Rounds:
         return sorted(self.job.settings.search.drops or [100 * s * error for s in _USUAL_DROPS])
 
     def _goal(self, drops: list[float]) -> Goal:
-        budget, ms = self.budget, self.workshop.baseline_ms
+        budget, ms, error = self.budget, self.workshop.baseline_ms, self._baseline_error()
         return Goal(
-            tuple(self._baseline_error() + drop / 100 + 1e-9 for drop in filled_in(drops)),
+            tuple(error + drop / 100 + 1e-9 for drop in filled_in(drops)),
             _LATENCY_MARGIN * budget.latency_ms / ms if budget.latency_ms else math.inf,
             1e6 * budget.size_mb if budget.size_mb else math.inf,
             floor=2 / len(self.job.data.val),
